@@ -1,0 +1,211 @@
+//! Edges between stages: batches and watermarks one way, credit the other.
+//!
+//! Credit is kept for each sender and receiver. A receiver holds later ticks back, which can use
+//! up a sender's credit, but only after that sender has finished the tick that the receiver is in.
+//! So the oldest tick can always complete.
+
+use timely::bytes::arc::Bytes;
+use timely::communication::{Pull, Push};
+use timely::dataflow::channels::pact::DistributorPact;
+use timely::dataflow::channels::pushers::Output;
+use timely::dataflow::channels::pushers::exchange::Distributor;
+use timely::dataflow::channels::{ContainerBytes, Message, Stamp};
+use timely::dataflow::operators::Capability;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::dataflow::{Scope, Stream};
+use timely::{Accountable, Bincode};
+
+use super::Tick;
+use crate::{Batch, Partitioner, Result, time};
+
+/// The bytes that one sender may have unconsumed on one edge, over all its receivers.
+const CREDIT_BYTES: usize = 8 << 20;
+/// Receivers return credit in lumps of this fraction, so that small batches cause no reply.
+const LUMPS: usize = 4;
+
+pub(super) enum Content {
+    Rows(Batch),
+    /// The sender's watermark at the end of the tick.
+    Watermark(i64),
+}
+
+/// A timely container of one message, with its address.
+#[derive(Default)]
+pub(super) struct Parcel {
+    from: usize,
+    to: usize,
+    content: Option<Content>,
+}
+
+impl Accountable for Parcel {
+    fn record_count(&self) -> i64 {
+        i64::from(self.content.is_some())
+    }
+}
+
+// Timely demands this of whatever is exchanged, but between threads it moves values.
+impl ContainerBytes for Parcel {
+    fn from_bytes(_: Bytes) -> Self {
+        unreachable!("parcels never leave the process")
+    }
+
+    fn length_in_bytes(&self) -> usize {
+        unreachable!("parcels never leave the process")
+    }
+
+    fn into_bytes<W: std::io::Write>(&self, _: &mut W) {
+        unreachable!("parcels never leave the process")
+    }
+}
+
+struct ByAddress;
+
+impl Distributor<Parcel> for ByAddress {
+    fn partition<T: Clone, P: Push<Message<T, Parcel>>>(
+        &mut self,
+        parcel: &mut Parcel,
+        stamp: &Stamp<T>,
+        pushers: &mut [P],
+    ) {
+        let to = parcel.to;
+        Message::push_at(parcel, stamp.clone(), &mut pushers[to]);
+    }
+
+    fn flush<T: Clone, P: Push<Message<T, Parcel>>>(&mut self, _: &Stamp<T>, _: &mut [P]) {}
+}
+
+/// `(receiver, bytes that it has consumed)`.
+type Credit = Bincode<(usize, usize)>;
+
+/// Adds an output to `builder`, and returns both ends of the edge from it.
+pub(super) fn open<'scope>(
+    scope: Scope<'scope, Tick>,
+    builder: &mut OperatorBuilder<'scope, Tick>,
+    partitioner: Option<Partitioner>,
+) -> (Outlet, EdgeEnd<'scope>) {
+    let (output, stream) = builder.new_output();
+    let worker = scope.worker();
+    let (grants, granted) = worker.allocate(worker.new_identifier(), builder.operator_info().address);
+    let (index, workers) = (scope.index(), scope.peers());
+    let peers = if partitioner.is_some() { 0..workers } else { index..index + 1 };
+    let credit = CREDIT_BYTES / peers.len();
+    let mut watermarks = vec![time::END; workers];
+    watermarks[peers.clone()].fill(time::START);
+    let inlet = Inlet { worker: index, grants, consumed: vec![0; workers], lump: credit / LUMPS, watermarks };
+    let unconsumed = vec![0; workers];
+    let outlet = Outlet {
+        output,
+        partitioner,
+        worker: index,
+        peers,
+        granted,
+        unconsumed,
+        credit,
+        watermark: time::START,
+    };
+    (outlet, EdgeEnd { stream, inlet })
+}
+
+/// The sending end of an edge.
+pub(super) struct Outlet {
+    output: Output<Tick, Parcel>,
+    partitioner: Option<Partitioner>,
+    worker: usize,
+    peers: std::ops::Range<usize>,
+    granted: Box<dyn Pull<Credit>>,
+    unconsumed: Vec<usize>,
+    credit: usize,
+    watermark: i64,
+}
+
+impl Outlet {
+    /// The number of the timely output, and so of the capability to send with.
+    pub(super) fn port(&self) -> usize {
+        self.output.output_index()
+    }
+
+    /// Whether another batch may be sent. If not, the operator is activated when credit returns.
+    pub(super) fn has_credit(&mut self) -> bool {
+        while let Some(Bincode { payload: (receiver, bytes) }) = self.granted.recv() {
+            self.unconsumed[receiver] -= bytes;
+        }
+        self.unconsumed.iter().all(|&bytes| bytes < self.credit)
+    }
+
+    pub(super) fn send(&mut self, tick: &Capability<Tick>, batch: Batch) -> Result<()> {
+        let parts = match &self.partitioner {
+            Some(partition) if self.peers.len() > 1 => partition(batch, self.peers.len())?,
+            _ => vec![(self.worker, batch)],
+        };
+        for (to, part) in parts.into_iter().filter(|(_, part)| part.rows() > 0) {
+            self.unconsumed[to] += part.bytes();
+            self.post(tick, to, Content::Rows(part));
+        }
+        Ok(())
+    }
+
+    pub(super) fn send_watermark(&mut self, tick: &Capability<Tick>, watermark: i64) {
+        if watermark > self.watermark {
+            self.watermark = watermark;
+            for to in self.peers.clone() {
+                self.post(tick, to, Content::Watermark(watermark));
+            }
+        }
+    }
+
+    fn post(&mut self, tick: &Capability<Tick>, to: usize, content: Content) {
+        self.output.activate().give(tick, &mut Parcel { from: self.worker, to, content: Some(content) });
+    }
+}
+
+/// Takes what has arrived on an edge, as `(tick, sender, content)`.
+pub(super) type Receive = Box<dyn FnMut(&mut dyn FnMut(Tick, usize, Content))>;
+
+/// An edge that waits for its consumer.
+pub(super) struct EdgeEnd<'scope> {
+    stream: Stream<'scope, Tick, Parcel>,
+    inlet: Inlet,
+}
+
+impl<'scope> EdgeEnd<'scope> {
+    pub(super) fn attach(self, builder: &mut OperatorBuilder<'scope, Tick>) -> (Inlet, Receive) {
+        let mut input = builder.new_input(self.stream, DistributorPact(|_| ByAddress));
+        let receive = move |deliver: &mut dyn FnMut(Tick, usize, Content)| {
+            input.for_each(|stamp, parcel| {
+                if let (Some(&tick), Some(content)) = (stamp.least(), parcel.content.take()) {
+                    deliver(tick, parcel.from, content);
+                }
+            });
+        };
+        (self.inlet, Box::new(receive))
+    }
+}
+
+/// The receiving end's books.
+pub(super) struct Inlet {
+    worker: usize,
+    grants: Vec<Box<dyn Push<Credit>>>,
+    consumed: Vec<usize>,
+    lump: usize,
+    watermarks: Vec<i64>,
+}
+
+impl Inlet {
+    pub(super) fn consumed(&mut self, sender: usize, bytes: usize) {
+        self.consumed[sender] += bytes;
+        if self.consumed[sender] >= self.lump {
+            let bytes = std::mem::take(&mut self.consumed[sender]);
+            self.grants[sender].send((self.worker, bytes).into());
+            self.grants[sender].done();
+        }
+    }
+
+    pub(super) fn advance(&mut self, sender: usize, watermark: i64) {
+        self.watermarks[sender] = watermark;
+    }
+
+    /// The least of the senders' watermarks.
+    pub(super) fn watermark(&self) -> i64 {
+        self.watermarks.iter().copied().min().unwrap_or(time::END)
+    }
+}

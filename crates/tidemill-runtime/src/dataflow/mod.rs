@@ -1,0 +1,108 @@
+//! One worker's timely dataflow. Its timestamp is the tick; event time is data.
+//!
+//! One operator, the [`reader`], runs all stages that begin at a source, and decides when ticks
+//! open and close. Every other stage is an operator of its own.
+
+mod chain;
+mod decode_pool;
+mod edge;
+mod reader;
+mod splits;
+mod stage;
+mod ticks;
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::dataflow::{Scope, Stream};
+use timely::progress::frontier::MutableAntichain;
+use timely::scheduling::{Activator, SyncActivator};
+use timely::worker::Worker;
+
+pub(crate) use self::decode_pool::DecodePool;
+use self::edge::{EdgeEnd, Outlet, Parcel};
+use crate::Result;
+use crate::execution::{Assignment, Shared};
+
+type Tick = u64;
+
+/// The least tick that may still come through `frontier`; `Tick::MAX` once none can.
+fn least(frontier: &MutableAntichain<Tick>) -> Tick {
+    frontier.frontier().first().copied().unwrap_or(Tick::MAX)
+}
+
+pub(crate) fn run_worker(worker: &mut Worker, splits: Assignment, shared: &Arc<Shared>) -> Result<()> {
+    worker.dataflow(|scope| build(scope, splits, shared))?;
+    // Timely tells no worker of another's failure: without the flag, this one would park for ever.
+    while !shared.failed() && worker.step_or_park(None) {}
+    Ok(())
+}
+
+fn build(scope: Scope<'_, Tick>, splits: Assignment, shared: &Arc<Shared>) -> Result<()> {
+    let is_source = |stage: &Vec<usize>| shared.graph.nodes[stage[0]].inputs.is_empty();
+    let (sources, others): (Vec<_>, Vec<_>) = shared.graph.stages().into_iter().partition(is_source);
+    let mut wiring = Wiring { scope, shared, loose_ends: HashMap::new(), stage_ends: Vec::new() };
+    let settled = Rc::new(Cell::new(0));
+    let reader = reader::build(&mut wiring, &sources, splits, Rc::clone(&settled))?;
+    for stage in &others {
+        stage::build(&mut wiring, stage)?;
+    }
+    watch_stage_ends(wiring, settled, reader);
+    Ok(())
+}
+
+/// The dataflow under construction. Every worker must build the same one, in the same order.
+struct Wiring<'scope, 'job> {
+    scope: Scope<'scope, Tick>,
+    shared: &'job Arc<Shared>,
+    /// Edges whose consumer is not built yet, by `(node, input number)`.
+    loose_ends: HashMap<(usize, usize), EdgeEnd<'scope>>,
+    /// Streams that carry nothing, but show which ticks their stage has finished.
+    stage_ends: Vec<Stream<'scope, Tick, Parcel>>,
+}
+
+impl<'scope> Wiring<'scope, '_> {
+    /// Gives `builder` an output for each consumer of `node`.
+    fn outlets(&mut self, builder: &mut OperatorBuilder<'scope, Tick>, node: usize) -> Vec<Outlet> {
+        let graph = &self.shared.graph;
+        let connect = |(consumer, port): (usize, usize)| {
+            let partitioner = graph.nodes[consumer].inputs[port].partitioner.clone();
+            let (outlet, end) = edge::open(self.scope, builder, partitioner);
+            self.loose_ends.insert((consumer, port), end);
+            outlet
+        };
+        graph.consumers(node).into_iter().map(connect).collect()
+    }
+}
+
+/// Keeps `settled` at the first tick that some stage, on some worker, has not finished.
+fn watch_stage_ends(wiring: Wiring<'_, '_>, settled: Rc<Cell<Tick>>, reader: Activator) {
+    let mut builder = OperatorBuilder::new("settled ticks".to_owned(), wiring.scope);
+    for stream in wiring.stage_ends {
+        builder.new_input(stream, Pipeline);
+    }
+    builder.build(|_| {
+        move |frontiers| {
+            settled.set(frontiers.iter().map(least).min().unwrap_or(Tick::MAX));
+            reader.activate();
+        }
+    });
+}
+
+struct Activate(SyncActivator);
+
+impl Wake for Activate {
+    fn wake(self: Arc<Self>) {
+        // It fails only when the worker has ended, and then there is nothing to wake.
+        let _ = self.0.activate();
+    }
+}
+
+fn waker_for(scope: Scope<'_, Tick>, address: &[usize]) -> Waker {
+    Arc::new(Activate(scope.worker().sync_activator_for(address.to_vec()))).into()
+}

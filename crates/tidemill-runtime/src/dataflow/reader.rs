@@ -1,0 +1,252 @@
+//! The operator that reads a worker's splits through their stages, and opens and closes ticks.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use timely::dataflow::operators::Capability;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::scheduling::Activator;
+
+use super::chain::Chain;
+use super::splits::{Next, Splits};
+use super::ticks::Notes;
+use super::{Tick, Wiring, waker_for};
+use crate::execution::{Assignment, Shared};
+use crate::{Decoded, Result, time};
+
+/// A tick is full after this much time.
+const FULL_TICK: Duration = Duration::from_millis(50);
+/// Ticks that are not full start at least this far apart, so that a trickle travels in batches.
+const TICK_SPACING: Duration = Duration::from_millis(1);
+/// How many ticks the sources may be ahead of the slowest stage of any worker.
+const TICKS_AHEAD: Tick = 3;
+
+pub(super) fn build(
+    wiring: &mut Wiring<'_, '_>,
+    stages: &[Vec<usize>],
+    mut splits: Assignment,
+    settled: Rc<Cell<Tick>>,
+) -> Result<Activator> {
+    let (scope, shared) = (wiring.scope, Arc::clone(wiring.shared));
+    let mut builder = OperatorBuilder::new("reader".to_owned(), scope);
+    let address = builder.operator_info().address;
+    let waker = waker_for(scope, &address);
+    shared.register(waker.clone());
+    let mut sources = Vec::new();
+    for nodes in stages {
+        let outlets = wiring.outlets(&mut builder, nodes[nodes.len() - 1]);
+        sources.push((nodes[0], Chain::new(&shared, scope.index(), nodes, outlets)?));
+    }
+    wiring.stage_ends.push(builder.new_output().1);
+    let splits = stages.iter().map(|nodes| std::mem::take(&mut splits[nodes[0]])).collect();
+    let activator = scope.activator_for(Rc::clone(&address));
+    let mut reader = Reader {
+        worker: scope.index(),
+        sources,
+        splits: Splits::new(splits, waker.clone()),
+        notes: Notes::new(scope, address),
+        capabilities: Vec::new(),
+        tick: 0,
+        phase: Phase::Between,
+        in_chain: None,
+        next_start: Instant::now(),
+        alarm: None,
+        settled,
+        activator: activator.clone(),
+        waker,
+        shared,
+    };
+    builder.build(|capabilities| {
+        reader.capabilities = capabilities;
+        move |_| reader.work().unwrap_or_else(|cause| reader.shared.fail(cause))
+    });
+    Ok(activator)
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    /// The tick has no input yet.
+    Between,
+    Reading {
+        since: Instant,
+        rows: usize,
+    },
+    /// The chains are emitting what the tick's end released.
+    Closing {
+        had_input: bool,
+        finished: bool,
+    },
+}
+
+/// What to do after a unit of work.
+enum Then {
+    Continue,
+    /// Let the worker's other stages run first.
+    Yield,
+    /// Wait for input, credit, a note or the alarm.
+    Sleep,
+}
+
+struct Reader {
+    shared: Arc<Shared>,
+    worker: usize,
+    /// Each source's node, and the stage that begins there.
+    sources: Vec<(usize, Chain)>,
+    splits: Splits,
+    notes: Notes,
+    /// One for each output, at `tick`. Empty once every worker has finished.
+    capabilities: Vec<Capability<Tick>>,
+    tick: Tick,
+    phase: Phase,
+    /// The split whose rows are in a chain, and its watermark before them.
+    in_chain: Option<(usize, i64)>,
+    next_start: Instant,
+    alarm: Option<Instant>,
+    settled: Rc<Cell<Tick>>,
+    activator: Activator,
+    waker: Waker,
+}
+
+impl Reader {
+    fn work(&mut self) -> Result<()> {
+        self.notes.receive();
+        self.splits.retry_waiting();
+        while !self.capabilities.is_empty() && self.drive_chains()? {
+            let then = match self.phase {
+                Phase::Between => self.open_tick()?,
+                Phase::Reading { since, rows } => self.read_on(since, rows)?,
+                Phase::Closing { had_input, finished } => self.next_tick(had_input, finished),
+            };
+            match then {
+                Then::Continue => {}
+                Then::Yield => {
+                    self.drive_chains()?;
+                    self.activator.activate();
+                    break;
+                }
+                Then::Sleep => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether every chain has done all its work.
+    fn drive_chains(&mut self) -> Result<bool> {
+        if let Some((split, before)) = self.in_chain {
+            let chain = &mut self.sources[self.splits.source_of(split)].1;
+            if !chain.drive(&self.capabilities, Some(self.splits.clock(split)))? {
+                return Ok(false);
+            }
+            self.splits.put_back(split, before);
+            self.in_chain = None;
+        }
+        self.sources
+            .iter_mut()
+            .try_fold(true, |done, (_, chain)| Ok(chain.drive(&self.capabilities, None)? && done))
+    }
+
+    fn finished(&self) -> bool {
+        self.shared.stop_requested() || self.splits.all_ended()
+    }
+
+    fn open_tick(&mut self) -> Result<Then> {
+        if self.notes.all_finished() {
+            self.sources.iter_mut().try_for_each(|(_, chain)| chain.close())?;
+            self.capabilities.clear();
+            return Ok(Then::Sleep);
+        }
+        let now = Instant::now();
+        if self.tick >= self.settled.get().saturating_add(TICKS_AHEAD) {
+            return Ok(self.help());
+        }
+        if !self.finished() && !self.notes.is_ahead(self.splits.standing()) {
+            if now < self.next_start && !self.notes.awaited(self.tick) {
+                self.wake_at(self.next_start);
+                return Ok(Then::Sleep);
+            }
+            if let Some(then) = self.read(now, 0)? {
+                return Ok(then);
+            }
+        }
+        if self.notes.awaited(self.tick) || self.notes.is_news(self.splits.standing(), self.finished()) {
+            return Ok(self.close_tick(false));
+        }
+        if let Some(instant) = self.splits.retry_at {
+            self.wake_at(instant);
+        }
+        Ok(self.help())
+    }
+
+    fn read_on(&mut self, since: Instant, rows: usize) -> Result<Then> {
+        if since.elapsed() < FULL_TICK && rows < self.shared.settings.max_tick_rows && !self.finished() {
+            if let Some(then) = self.read(since, rows)? {
+                return Ok(then);
+            }
+            self.next_start = since + TICK_SPACING;
+        }
+        Ok(self.close_tick(true))
+    }
+
+    /// Moves one chunk on, in a tick that has `rows` so far. `None` if the input has run dry.
+    fn read(&mut self, since: Instant, rows: usize) -> Result<Option<Then>> {
+        let max_rows = self.shared.settings.max_tick_rows - rows;
+        let (split, decoded, progress) =
+            match self.splits.next(max_rows, &self.shared.decode_pool, self.worker)? {
+                Next::Dry => return Ok(None),
+                Next::Decoding => return Ok(Some(self.help())),
+                Next::Rows { split, decoded, progress } => (split, decoded, progress),
+            };
+        let Decoded { batch, bad_rows, dropped_rows, first_bad } = decoded;
+        let (node, chain) = &mut self.sources[self.splits.source_of(split)];
+        let counters = self.shared.metrics.counters(*node, self.worker);
+        counters.progress.fetch_add(progress, Relaxed);
+        counters.rows_in.fetch_add(batch.rows() as u64 + dropped_rows, Relaxed);
+        counters.rows_out.fetch_add(batch.rows() as u64, Relaxed);
+        if let Some(first) = first_bad {
+            counters.count_bad(bad_rows, || first);
+        }
+        self.phase = Phase::Reading { since, rows: rows + batch.rows() };
+        self.in_chain = Some((split, self.splits.clock(split).watermark()));
+        chain.push(0, batch);
+        Ok(Some(Then::Yield))
+    }
+
+    fn help(&self) -> Then {
+        if self.shared.decode_pool.help(self.worker, &self.waker) { Then::Yield } else { Then::Sleep }
+    }
+
+    fn close_tick(&mut self, had_input: bool) -> Then {
+        for (source, (node, chain)) in self.sources.iter_mut().enumerate() {
+            let slowest = self.splits.slowest(source);
+            chain.end_tick(slowest.map_or(time::END, |(watermark, _)| watermark));
+            let counters = self.shared.metrics.counters(*node, self.worker);
+            *counters.slowest_split.lock() = slowest.map(|(watermark, name)| (watermark, name.to_owned()));
+        }
+        self.phase = Phase::Closing { had_input, finished: self.finished() };
+        Then::Continue
+    }
+
+    fn next_tick(&mut self, had_input: bool, finished: bool) -> Then {
+        if finished && !self.splits.all_ended() {
+            self.shared.input_left.store(true, SeqCst);
+        }
+        self.notes.announce(self.tick, had_input, self.splits.standing(), finished);
+        self.tick += 1;
+        self.capabilities.iter_mut().for_each(|capability| capability.downgrade(&self.tick));
+        self.phase = Phase::Between;
+        Then::Yield
+    }
+
+    /// Timely keeps every delayed activation, so ask only for one that comes sooner than the last.
+    fn wake_at(&mut self, instant: Instant) {
+        let now = Instant::now();
+        if self.alarm.is_none_or(|alarm| alarm <= now || instant < alarm) {
+            self.alarm = Some(instant);
+            self.activator.activate_after(instant.saturating_duration_since(now));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+use std::sync::Arc;
+
+use crate::execution::Shared;
+use crate::metrics::Counters;
+use crate::time::SplitClock;
+use crate::{Batch, Result};
+
+/// The size at which an operator should cut its output into another piece.
+pub const PIECE_BYTES: usize = 1 << 20;
+
+/// One worker's instance of a node in the graph.
+///
+/// The runtime calls [`pull`](Self::pull) until it gives `None` before it calls anything else,
+/// but may pause between two pulls for as long as the consumer is full. So an operator with much
+/// to emit keeps a cursor, and builds one piece of about [`PIECE_BYTES`] per pull.
+pub trait Operator {
+    /// Takes a batch of the current tick from input number `input`.
+    fn push(&mut self, input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()>;
+
+    /// The tick is complete, and `watermark` is the least of the inputs' watermarks.
+    ///
+    /// Returns the output's watermark, which takes effect after the pulls that follow. It must
+    /// not pass the event time of anything that the operator may emit in a later tick.
+    fn end_tick(&mut self, watermark: i64, _context: &mut Context<'_>) -> Result<i64> {
+        Ok(watermark)
+    }
+
+    /// Gives the next piece of output, if there is one.
+    fn pull(&mut self, context: &mut Context<'_>) -> Result<Option<Batch>>;
+
+    /// No tick follows. Nothing may be emitted: the true end of input has already come as the
+    /// watermark [`END`](crate::time::END), and a stop must fire nothing early.
+    fn close(&mut self, _context: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A transformation that keeps nothing between batches. All workers share one.
+pub trait Step: Send + Sync + 'static {
+    /// Transforms one batch.
+    fn apply(&self, batch: Batch, context: &mut Context<'_>) -> Result<Batch>;
+}
+
+/// Runs a [`Step`] as an [`Operator`], on the batches of all its inputs.
+pub struct Stateless {
+    step: Arc<dyn Step>,
+    output: Option<Batch>,
+}
+
+impl Stateless {
+    /// One worker's instance of `step`.
+    pub fn new(step: Arc<dyn Step>) -> Self {
+        Self { step, output: None }
+    }
+}
+
+impl Operator for Stateless {
+    fn push(&mut self, _input: usize, batch: Batch, context: &mut Context<'_>) -> Result<()> {
+        self.output = Some(self.step.apply(batch, context)?);
+        Ok(())
+    }
+
+    fn pull(&mut self, _context: &mut Context<'_>) -> Result<Option<Batch>> {
+        Ok(self.output.take())
+    }
+}
+
+/// What an operator can ask of the runtime, and tell it.
+pub struct Context<'a> {
+    pub(crate) counters: &'a Counters,
+    pub(crate) clock: Option<&'a mut SplitClock>,
+    pub(crate) job: &'a Shared,
+}
+
+impl Context<'_> {
+    /// How many workers run the job.
+    pub fn workers(&self) -> usize {
+        self.job.settings.workers
+    }
+
+    /// Says that no further input can change the job's output, so the sources may end here.
+    pub fn end_input(&self) {
+        self.job.end_input();
+    }
+
+    /// The watermark of the split that the current batch came from.
+    ///
+    /// It is there only for operators in an unbranched line from their source, which is where
+    /// event time has to be assigned. The source's watermark is the least of its splits' clocks.
+    pub fn split_clock(&mut self) -> Option<&mut SplitClock> {
+        self.clock.as_deref_mut()
+    }
+
+    /// Counts rows dropped as late, which a watermark delay of `needed_delay_ms` would have kept.
+    pub fn count_late(&self, rows: u64, needed_delay_ms: i64) {
+        self.counters.count_late(rows, needed_delay_ms);
+    }
+
+    /// Counts bad rows that the job was told to tolerate. `first` describes the first of them.
+    pub fn count_bad(&self, rows: u64, first: impl FnOnce() -> String) {
+        self.counters.count_bad(rows, first);
+    }
+}

@@ -1,0 +1,81 @@
+use std::task::Waker;
+use std::time::Instant;
+
+use crate::{Batch, Result};
+
+/// Whether a source ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Boundedness {
+    /// It ends, and all of it is there now.
+    Bounded,
+    /// It ends when its writer closes it, which may be never: a pipe.
+    UntilClosed,
+    /// It never ends.
+    Unbounded,
+}
+
+/// Where rows come from.
+pub trait Source: Send + Sync + 'static {
+    /// Lists the splits, in a repeatable order, without reading them.
+    fn splits(&self) -> Result<Vec<Box<dyn Split>>>;
+}
+
+/// A whole file, partition or shard: rows in one order, with one watermark and one owner.
+pub trait Split: Send {
+    /// What to call it in a message.
+    fn name(&self) -> &str;
+
+    /// How much there is to read, in the unit of [`Chunk::progress`], if that is known.
+    fn size(&self) -> Option<u64>;
+
+    /// Takes the next chunk. It must not wait for data, and should leave all that it can to
+    /// [`Chunk::decode`], which other workers can run.
+    fn read(&mut self, request: &ReadRequest<'_>) -> Result<Read>;
+}
+
+/// What the runtime wants from [`Split::read`].
+pub struct ReadRequest<'a> {
+    /// This read only serves to learn the split's first event times. It should be small, and hold
+    /// on to little afterwards: there may be thousands of splits, whose turn comes much later.
+    pub first: bool,
+    /// The most rows that the chunk should have.
+    pub max_rows: usize,
+    /// Wakes the worker after [`Read::Waiting`].
+    pub waker: &'a Waker,
+}
+
+/// What a split had to give.
+pub enum Read {
+    /// Some input.
+    Chunk(Chunk),
+    /// Nothing yet. Ask again when woken, or at this instant.
+    Waiting(Option<Instant>),
+    /// The split has ended.
+    End,
+}
+
+/// A piece of a split that is read but not decoded.
+pub struct Chunk {
+    /// Makes the rows, on any worker. A split's chunks rejoin in order.
+    pub decode: Box<dyn FnOnce() -> Result<Decoded> + Send>,
+    /// How much of [`Split::size`] this chunk stands for.
+    pub progress: u64,
+}
+
+/// The rows of a [`Chunk`].
+pub struct Decoded {
+    /// The rows that could be read.
+    pub batch: Batch,
+    /// How many rows were bad but tolerated, whether dropped or kept with nulls.
+    pub bad_rows: u64,
+    /// How many of those were dropped.
+    pub dropped_rows: u64,
+    /// Where the first bad row is, and what is wrong with it.
+    pub first_bad: Option<String>,
+}
+
+impl From<Batch> for Decoded {
+    fn from(batch: Batch) -> Self {
+        Self { batch, bad_rows: 0, dropped_rows: 0, first_bad: None }
+    }
+}
