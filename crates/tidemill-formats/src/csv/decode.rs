@@ -1,0 +1,127 @@
+use arrow::datatypes::SchemaRef;
+
+use super::Csv;
+use super::record::{Field, Record, without_ending};
+use crate::column::{Column, Kind};
+use crate::decode::RowsBuilder;
+use crate::error::Detail;
+use crate::text::Separator;
+use crate::{DecodedRows, Result};
+
+pub(super) fn decode(format: &Csv, chunk: &[u8], first_line: i64, wanted: &SchemaRef) -> Result<DecodedRows> {
+    let mut rows = RowsBuilder::new(wanted, Separator::Any, format.tolerant);
+    let places = format.columns.iter().enumerate().filter(|(_, name)| wanted.index_of(name).is_ok());
+    let places = places.map(|(place, _)| place).collect();
+    let mut decoder = Decoder { format, chunk, places, line: first_line, fields: Vec::new(), damage: None };
+    let all_utf8 = simdutf8::basic::from_utf8(chunk).is_ok();
+    let (mut at, mut scratch) = (0, Vec::new());
+    while at < chunk.len() {
+        let (next, problem) = match format.dialect.record(chunk, at, true, &mut decoder.fields) {
+            Record::Fields { next } => (next, None),
+            Record::Broken { next, problem } => (next, Some(problem)),
+            Record::Unfinished => (chunk.len(), Some("the record is cut off")),
+            Record::Comment { next } => {
+                (at, decoder.line) = (next, decoder.line + 1);
+                continue;
+            }
+        };
+        let record = without_ending(&chunk[at..next]);
+        let not_text = !all_utf8 && simdutf8::basic::from_utf8(record).is_err();
+        if let Some(problem) = problem.or(not_text.then_some("the text is not UTF-8")) {
+            rows.reject(decoder.line, Detail::record(problem, record))?;
+        } else if decoder.fields.len() > 1 || format.blank_is_row || !record.trim_ascii().is_empty() {
+            match decoder.row(record, &mut rows.row, &mut scratch) {
+                Ok(()) => rows.keep(decoder.line, decoder.damage.take())?,
+                Err(detail) => rows.reject(decoder.line, detail)?,
+            }
+        }
+        if problem.is_none() && decoder.fields.iter().any(|field| field.quoted || field.escaped) {
+            decoder.line += memchr::memchr_iter(b'\n', record).count() as i64;
+        }
+        (at, decoder.line) = (next, decoder.line + 1);
+    }
+    rows.finish()
+}
+
+struct Decoder<'a> {
+    format: &'a Csv,
+    chunk: &'a [u8],
+    /// Which field each wanted column is.
+    places: Vec<usize>,
+    line: i64,
+    fields: Vec<Field>,
+    /// The first bad value of this row that was read as null.
+    damage: Option<Detail>,
+}
+
+impl Decoder<'_> {
+    fn row(&mut self, record: &[u8], row: &mut Column, scratch: &mut Vec<u8>) -> Result<(), Detail> {
+        if self.fields.len() != self.format.columns.len() {
+            self.check_width(record)?;
+        }
+        for (index, column) in row.children.iter_mut().enumerate() {
+            match self.fields.get(self.places[index]) {
+                Some(field) => self.value(self.format.dialect.value(self.chunk, field, scratch), column)?,
+                None => column.push_null(),
+            }
+        }
+        row.end_nested();
+        Ok(())
+    }
+
+    fn check_width(&mut self, record: &[u8]) -> Result<(), Detail> {
+        let (found, declared) = (self.fields.len(), self.format.columns.len());
+        let only_a_comma =
+            found == declared + 1 && self.fields[declared].span.is_empty() && self.format.trailing_comma;
+        if found > declared && (self.format.ignore_extra || only_a_comma) {
+            return Ok(());
+        }
+        let other_delimiter = found == 1 && record.iter().any(|byte| b",;\t|".contains(byte));
+        let hint = if other_delimiter { " (is 'csv.field-delimiter' right?)" } else { "" };
+        let detail =
+            Detail::record(format_args!("expected {declared} fields but found {found}{hint}"), record);
+        if found > declared || self.format.fail_on_missing { Err(detail) } else { self.tolerate(detail) }
+    }
+
+    fn tolerate(&mut self, detail: Detail) -> Result<(), Detail> {
+        if !self.format.tolerant {
+            return Err(detail);
+        }
+        self.damage.get_or_insert(detail);
+        Ok(())
+    }
+
+    #[inline]
+    fn value(&mut self, text: &[u8], column: &mut Column) -> Result<(), Detail> {
+        let is_null_literal =
+            self.format.null_literal.as_ref().is_some_and(|literal| literal.as_bytes() == text);
+        let pushed = match column.kind {
+            _ if is_null_literal || (text.is_empty() && self.format.empty_as_null) => Ok(column.push_null()),
+            Kind::Array | Kind::Row => self.nested(text, column)?,
+            _ => column.push_text(text),
+        };
+        let Err(reason) = pushed else { return Ok(()) };
+        let reason = if text.is_empty() {
+            "the field is empty; to read that as null, set 'csv.null-literal' = ''"
+        } else if self.line == 1 && text.trim_ascii().eq_ignore_ascii_case(column.name.as_bytes()) {
+            "to skip a header, set 'csv.ignore-first-line' = 'true'"
+        } else {
+            reason
+        };
+        column.push_null();
+        self.tolerate(column.cannot_read(text, reason))
+    }
+
+    fn nested(&mut self, text: &[u8], column: &mut Column) -> Result<Result<(), &'static str>, Detail> {
+        let (text, delimiter) =
+            (String::from_utf8_lossy(text), self.format.element_delimiter.as_deref().unwrap_or(";"));
+        let is_row = matches!(column.kind, Kind::Row);
+        if is_row && text.split(delimiter).count() != column.children.len() {
+            return Ok(Err("it has another number of parts"));
+        }
+        for (index, part) in text.split(delimiter).enumerate().filter(|_| is_row || !text.is_empty()) {
+            self.value(part.as_bytes(), &mut column.children[if is_row { index } else { 0 }])?;
+        }
+        Ok(Ok(column.end_nested()))
+    }
+}

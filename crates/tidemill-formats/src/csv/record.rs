@@ -1,0 +1,174 @@
+//! Where records and fields begin and end.
+//!
+//! A record with broken quotes is taken to be its first line only, so that a stray quote cannot
+//! swallow the rows after it.
+
+use std::ops::Range;
+
+use memchr::{memchr, memchr2};
+
+use crate::decode::whole_lines;
+
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    pub(super) delimiter: u8,
+    pub(super) quote: Option<u8>,
+    pub(super) escape: Option<u8>,
+    pub(super) comments: bool,
+    pub(super) trim: bool,
+}
+
+/// A field's text, without its enclosing quotes.
+pub(super) struct Field {
+    pub(super) span: Range<usize>,
+    pub(super) quoted: bool,
+    /// It has escapes or doubled quotes.
+    pub(super) escaped: bool,
+}
+
+/// What starts at some position. Each kind says where the next one starts.
+pub(super) enum Record {
+    Fields {
+        next: usize,
+    },
+    Comment {
+        next: usize,
+    },
+    Broken {
+        next: usize,
+        problem: &'static str,
+    },
+    /// It may go on in input that has not been read yet.
+    Unfinished,
+}
+
+impl Dialect {
+    pub(super) fn whole_records(&self, buffer: &[u8], max_records: usize, at_end: bool) -> usize {
+        let (mut at, mut records, mut fields) = (0, 0, Vec::new());
+        while at < buffer.len() && records < max_records {
+            if max_records >= buffer.len() {
+                // Until a quote or an escape comes, every line is a record.
+                let rest = &buffer[at..];
+                let plain = &rest[..self.find_special(rest).unwrap_or(rest.len())];
+                at += whole_lines(plain, usize::MAX);
+            }
+            match self.record(buffer, at, at_end, &mut fields) {
+                Record::Fields { next } | Record::Broken { next, .. } => (at, records) = (next, records + 1),
+                Record::Comment { next } => at = next,
+                Record::Unfinished => break,
+            }
+        }
+        at
+    }
+
+    fn find_special(&self, text: &[u8]) -> Option<usize> {
+        let quote = self.quote.or(self.escape)?;
+        memchr2(quote, self.escape.unwrap_or(quote), text)
+    }
+
+    /// Splits the record at `start` into `fields`.
+    pub(super) fn record(&self, text: &[u8], start: usize, at_end: bool, fields: &mut Vec<Field>) -> Record {
+        let first_line_only =
+            |record: fn(usize, &'static str) -> Record, problem| match memchr(b'\n', &text[start..]) {
+                Some(length) => record(start + length + 1, problem),
+                None if at_end => record(text.len(), problem),
+                None => Record::Unfinished,
+            };
+        let broken = |problem| first_line_only(|next, problem| Record::Broken { next, problem }, problem);
+        if self.comments && text.get(self.after_spaces(text, start)) == Some(&b'#') {
+            return first_line_only(|next, _| Record::Comment { next }, "");
+        }
+        fields.clear();
+        let mut at = start;
+        loop {
+            let opening = if self.trim { self.after_spaces(text, at) } else { at };
+            if self.quote.is_some() && text.get(opening).copied() == self.quote {
+                let Some(field) = self.quoted_field(text, opening + 1) else {
+                    return if at_end { broken("a quote is never closed") } else { Record::Unfinished };
+                };
+                at = self.after_spaces(text, field.span.end + 1);
+                fields.push(field);
+            } else {
+                at = self.plain_field(text, opening, fields);
+            }
+            match text.get(at) {
+                Some(b'\n') => return Record::Fields { next: at + 1 },
+                Some(&byte) if byte == self.delimiter => at += 1,
+                Some(_) => return broken("text follows a closing quote"),
+                None if at_end => return Record::Fields { next: at },
+                None => return Record::Unfinished,
+            }
+        }
+    }
+
+    fn after_spaces(&self, text: &[u8], at: usize) -> usize {
+        at + text[at..]
+            .iter()
+            .take_while(|&&byte| matches!(byte, b' ' | b'\t' | b'\r') && byte != self.delimiter)
+            .count()
+    }
+
+    fn quoted_field(&self, text: &[u8], start: usize) -> Option<Field> {
+        let (mut at, mut escaped) = (start, false);
+        loop {
+            at += self.find_special(text.get(at..)?)?;
+            if Some(text[at]) == self.quote && text.get(at + 1) != Some(&text[at]) {
+                return Some(Field { span: start..at, quoted: true, escaped });
+            }
+            (at, escaped) = (at + 2, true);
+        }
+    }
+
+    /// Adds the unquoted field at `start`, and returns the position of what ends it.
+    #[inline]
+    fn plain_field(&self, text: &[u8], start: usize, fields: &mut Vec<Field>) -> usize {
+        let (mut at, mut kept) = (start, start);
+        let escape = self.escape.unwrap_or(b'\n');
+        loop {
+            let rest = &text[at..];
+            at += memchr::memchr3(self.delimiter, b'\n', escape, rest).unwrap_or(rest.len());
+            if self.escape.is_none() || text.get(at) != Some(&escape) {
+                break;
+            }
+            at = text.len().min(at + 2);
+            kept = at;
+        }
+        let mut end = at;
+        if self.trim {
+            end = kept + text[kept..at].trim_ascii_end().len();
+        } else if text.get(at) != Some(&self.delimiter) && text[kept..at].ends_with(b"\r") {
+            end -= 1;
+        }
+        fields.push(Field { span: start..end, quoted: false, escaped: kept > start });
+        at
+    }
+
+    /// A field's value. One with escapes is spelled out in `scratch`.
+    #[inline]
+    pub(super) fn value<'a>(&self, text: &'a [u8], field: &Field, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+        let raw = &text[field.span.clone()];
+        if !field.escaped {
+            return raw;
+        }
+        scratch.clear();
+        let mut bytes = raw.iter().copied();
+        while let Some(byte) = bytes.next() {
+            let is_escape = Some(byte) == self.escape;
+            let doubles = field.quoted && Some(byte) == self.quote;
+            scratch.push(match if is_escape || doubles { bytes.next() } else { None } {
+                Some(b'n') if is_escape => b'\n',
+                Some(b'r') if is_escape => b'\r',
+                Some(b't') if is_escape => b'\t',
+                Some(b'0') if is_escape => 0,
+                next => next.unwrap_or(byte),
+            });
+        }
+        scratch
+    }
+}
+
+/// `record` without its line ending.
+pub(super) fn without_ending(record: &[u8]) -> &[u8] {
+    let line = record.strip_suffix(b"\n").unwrap_or(record);
+    line.strip_suffix(b"\r").unwrap_or(line)
+}

@@ -1,0 +1,104 @@
+//! What the text decoders share: rows are kept, kept with nulls, dropped, or fail the job.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, SchemaRef};
+
+use crate::column::Column;
+use crate::error::Detail;
+use crate::text::Separator;
+use crate::{BadRow, Result};
+
+/// The rows of one chunk of a file.
+#[derive(Debug)]
+pub struct DecodedRows {
+    /// The rows that were kept.
+    pub batch: RecordBatch,
+    /// The line of each, counted from 1; in Parquet, its row number.
+    pub positions: Vec<i64>,
+    /// The positions of kept rows in which a bad value became null.
+    pub damaged: Vec<i64>,
+    /// How many bad rows were dropped.
+    pub dropped: u64,
+    /// The first row that was damaged or dropped.
+    pub first_bad: Option<BadRow>,
+}
+
+/// The rows of a chunk so far.
+pub(crate) struct RowsBuilder {
+    /// A row whose fields are the wanted columns.
+    pub(crate) row: Column,
+    schema: SchemaRef,
+    required: Vec<usize>,
+    tolerant: bool,
+    positions: Vec<i64>,
+    damaged: Vec<i64>,
+    dropped: u64,
+    first_bad: Option<BadRow>,
+}
+
+impl RowsBuilder {
+    pub(crate) fn new(schema: &SchemaRef, separator: Separator, tolerant: bool) -> Self {
+        let fields = schema.fields();
+        Self {
+            row: Column::new(String::new(), &DataType::Struct(fields.clone()), separator),
+            schema: Arc::clone(schema),
+            required: (0..fields.len()).filter(|&field| !fields[field].is_nullable()).collect(),
+            tolerant,
+            positions: Vec::new(),
+            damaged: Vec::new(),
+            dropped: 0,
+            first_bad: None,
+        }
+    }
+
+    /// Keeps the row just built. `damage` is the first bad value in it, which became null.
+    #[inline]
+    pub(crate) fn keep(&mut self, line: i64, damage: Option<Detail>) -> Result<()> {
+        if let Some(column) =
+            self.required.iter().map(|&field| &self.row.children[field]).find(|column| column.last_is_null())
+        {
+            let detail = damage.unwrap_or_else(|| Detail::null_in(&column.name));
+            return self.reject(line, detail);
+        }
+        self.positions.push(line);
+        if let Some(detail) = damage {
+            self.damaged.push(line);
+            self.first_bad.get_or_insert(BadRow { unit: "line", position: line, detail });
+        }
+        Ok(())
+    }
+
+    /// Takes back whatever was built since the last kept row, and drops the row or fails.
+    pub(crate) fn reject(&mut self, line: i64, detail: Detail) -> Result<()> {
+        let bad = BadRow { unit: "line", position: line, detail };
+        if !self.tolerant {
+            return Err(bad.into());
+        }
+        self.row.truncate(self.positions.len());
+        self.dropped += 1;
+        self.first_bad.get_or_insert(bad);
+        Ok(())
+    }
+
+    pub(crate) fn finish(self) -> Result<DecodedRows> {
+        let columns = self.row.children.into_iter().map(Column::finish).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(self.positions.len()));
+        let batch = RecordBatch::try_new_with_options(self.schema, columns, &options)?;
+        Ok(DecodedRows {
+            batch,
+            positions: self.positions,
+            damaged: self.damaged,
+            dropped: self.dropped,
+            first_bad: self.first_bad,
+        })
+    }
+}
+
+/// The length of the first `max_lines` whole lines of `buffer`.
+pub(crate) fn whole_lines(buffer: &[u8], max_lines: usize) -> usize {
+    let limit = (max_lines < buffer.len())
+        .then(|| memchr::memchr_iter(b'\n', buffer).nth(max_lines.saturating_sub(1)));
+    limit.flatten().or_else(|| memchr::memrchr(b'\n', buffer)).map_or(0, |newline| newline + 1)
+}

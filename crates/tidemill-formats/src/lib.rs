@@ -1,0 +1,22 @@
+//! Bytes to Arrow and back: JSON Lines, CSV and Parquet, with Flink's options and spellings.
+//!
+//! Nothing here opens a file or knows of the runtime. This crate is internal to Tidemill and
+//! promises no stable API.
+
+mod column;
+pub mod csv;
+mod decode;
+mod error;
+mod format;
+pub mod json;
+pub mod options;
+pub mod parquet;
+pub mod suggest;
+pub mod table;
+pub mod text;
+pub mod types;
+
+pub use column::parse_value;
+pub use decode::DecodedRows;
+pub use error::{BadRow, Error, Result};
+pub use format::{Format, LineEncoder, TextFormat};

@@ -1,0 +1,82 @@
+//! Converts between a file's types and a table's, where that keeps the meaning.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, MapArray, StructArray, new_null_array};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DataType, Int64Type};
+use arrow::error::ArrowError;
+
+use crate::types::{children, convert_unit};
+
+/// Whether values stored as `from` can be read as `to`. Some may still be out of range.
+pub(super) fn is_readable(from: &DataType, to: &DataType) -> bool {
+    use DataType::{
+        Binary, Decimal128, FixedSizeBinary, List, Map, Null, Struct, Time32, Time64, Timestamp, Utf8,
+    };
+    match (from, to) {
+        (Null, _) | (Timestamp(..), Timestamp(..)) | (Time32(_) | Time64(_), Time32(_)) => true,
+        (Utf8 | Binary, Utf8 | Binary) | (FixedSizeBinary(_), Binary) => true,
+        (List(_), List(_)) | (Map(..), Map(..)) => children(from)
+            .iter()
+            .zip(children(to))
+            .all(|(from, to)| is_readable(from.data_type(), to.data_type())),
+        (Struct(stored), Struct(wanted)) => wanted.iter().all(|field| {
+            stored
+                .find(field.name())
+                .is_none_or(|(_, stored)| is_readable(stored.data_type(), field.data_type()))
+        }),
+        (Decimal128(_, 0), _) if to.is_integer() => true,
+        _ if to.is_integer() => from.is_integer(),
+        _ if to.is_numeric() => from.is_numeric(),
+        _ => from == to,
+    }
+}
+
+/// `array` as `to`, which it is [readable](is_readable) as.
+pub(super) fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    let nulls = array.nulls().cloned();
+    Ok(match (array.data_type(), to) {
+        (from, to) if from == to => Arc::clone(array),
+        (DataType::Null, _) => new_null_array(to, array.len()),
+        (DataType::Timestamp(from, _), DataType::Timestamp(unit, _)) => {
+            let out_of_range = || ArrowError::CastError("out of range".to_owned());
+            let counts = cast(array, &DataType::Int64)?;
+            let converted: Int64Array = counts
+                .as_primitive::<Int64Type>()
+                .try_unary(|count| convert_unit(count, *from, *unit).ok_or_else(out_of_range))?;
+            cast(&converted, to)?
+        }
+        (_, DataType::List(item)) => {
+            let list = array.as_list::<i32>();
+            Arc::new(ListArray::try_new(
+                Arc::clone(item),
+                list.offsets().clone(),
+                conform(list.values(), item.data_type())?,
+                nulls,
+            )?)
+        }
+        (_, DataType::Map(entry, _)) => {
+            let (map, fields) = (array.as_map(), children(to));
+            let columns = vec![
+                conform(map.keys(), fields[0].data_type())?,
+                conform(map.values(), fields[1].data_type())?,
+            ];
+            let entries = StructArray::try_new(fields.into(), columns, None)?;
+            Arc::new(MapArray::try_new(Arc::clone(entry), map.offsets().clone(), entries, nulls, false)?)
+        }
+        (_, DataType::Struct(fields)) => {
+            let columns = fields.iter().map(|field| match array.as_struct().column_by_name(field.name()) {
+                Some(column) => conform(column, field.data_type()),
+                None => Ok(new_null_array(field.data_type(), array.len())),
+            });
+            Arc::new(StructArray::try_new_with_length(
+                fields.clone(),
+                columns.collect::<Result<_, _>>()?,
+                nulls,
+                array.len(),
+            )?)
+        }
+        _ => cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?,
+    })
+}
