@@ -1,0 +1,186 @@
+//! Aggregate functions, with the state of many groups side by side.
+//!
+//! A group's state lives in a numbered *slot*. Exact sums are kept wider than their result and
+//! checked once at the end, so whether a sum overflows does not depend on the order of its rows.
+
+mod distinct;
+mod extreme;
+mod fold;
+mod sum;
+mod variance;
+
+use arrow::array::{ArrayRef, BinaryArray};
+use arrow::datatypes::DataType;
+use tidemill_runtime::{Error, Result};
+
+use self::fold::{Accumulator, accumulator};
+use crate::key;
+
+/// What to compute. All of them skip null arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Hash)]
+pub enum Function {
+    /// The number of values or, with no argument, of rows.
+    Count,
+    /// Their sum.
+    Sum,
+    /// Their mean: for integers truncated, for decimals rounded half up.
+    Average,
+    /// The least.
+    Min,
+    /// The greatest.
+    Max,
+    /// Their variance or standard deviation.
+    Spread {
+        /// Divide by one less than the count.
+        sample: bool,
+        /// Take the square root.
+        deviation: bool,
+    },
+    /// A map from each value to how often it came.
+    Collect,
+    /// An array of the values, in no particular order.
+    Gather,
+}
+
+/// One aggregate of a query.
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    /// What to call it in an error.
+    pub label: String,
+    /// What to compute.
+    pub function: Function,
+    /// Whether each value counts only once.
+    pub distinct: bool,
+    /// The column that it reads, and its type.
+    pub argument: Option<(usize, DataType)>,
+    /// The type of its result.
+    pub output: DataType,
+}
+
+impl Aggregate {
+    fn accumulator(&self) -> Result<Box<dyn Accumulator>> {
+        let input = self.argument.as_ref().map_or(&DataType::Null, |(_, data_type)| data_type);
+        Ok(match self.function {
+            Function::Min | Function::Max => extreme::new(input, self.function == Function::Max),
+            Function::Gather => accumulator(distinct::Gather(self.output.clone())),
+            Function::Collect => accumulator(distinct::Distinct(self.clone())),
+            _ if self.distinct => accumulator(distinct::Distinct(self.clone())),
+            Function::Count => accumulator(sum::Count),
+            Function::Sum | Function::Average => {
+                sum::new(input, &self.output, self.function == Function::Average)?
+            }
+            Function::Spread { sample, deviation } => {
+                accumulator(variance::Spread { sample, deviation, output: self.output.clone() })
+            }
+        })
+    }
+}
+
+pub(crate) type Slot = u32;
+
+/// A slot that always holds the state of no rows.
+pub(crate) const EMPTY: Slot = 0;
+
+/// A change to the slots.
+///
+/// A hopping window keeps each key's slices in a queue, with a running total. An aggregate that
+/// can take a slice out of the total again does so ([`Retire`](Self::Retire)). The others use two
+/// stacks: when the front runs out, each slice is folded into the one before it and the total
+/// restarts, and the result is the front slice plus the total. Both cost O(1) for each slice.
+#[derive(Clone, Copy)]
+pub(crate) enum Move {
+    Merge { into: Slot, from: Slot },
+    Clear(Slot),
+    Retire { total: Slot, slice: Slot },
+    Fold { into: Slot, from: Slot },
+    Restart(Slot),
+}
+
+/// The state of all a query's aggregates.
+pub(crate) struct States {
+    accumulators: Vec<(String, Box<dyn Accumulator>)>,
+    slots: Slot,
+    free: Vec<Slot>,
+    /// Moves are queued, so that each accumulator does many in one call.
+    moves: Vec<Move>,
+}
+
+impl States {
+    pub(crate) fn new(aggregates: &[Aggregate]) -> Result<Self> {
+        let accumulators =
+            aggregates.iter().map(|aggregate| Ok((aggregate.label.clone(), aggregate.accumulator()?)));
+        Ok(Self {
+            accumulators: accumulators.collect::<Result<_>>()?,
+            slots: EMPTY + 1,
+            free: Vec::new(),
+            moves: Vec::new(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn allocate(&mut self) -> Slot {
+        self.free.pop().unwrap_or_else(|| {
+            self.slots += 1;
+            self.slots - 1
+        })
+    }
+
+    pub(crate) fn release(&mut self, slot: Slot) {
+        self.moves.push(Move::Clear(slot));
+        self.free.push(slot);
+    }
+
+    pub(crate) fn queue(&mut self, change: Move) {
+        self.moves.push(change);
+    }
+
+    /// How many slots are in use.
+    #[cfg(test)]
+    pub(crate) fn live(&self) -> usize {
+        self.slots as usize - 1 - self.free.len()
+    }
+
+    /// Does the queued moves.
+    pub(crate) fn settle(&mut self) {
+        for (_, accumulator) in &mut self.accumulators {
+            accumulator.apply(self.slots as usize, &self.moves);
+        }
+        self.moves.clear();
+    }
+
+    /// Adds each row of `arguments`, which has one entry for each aggregate, to its slot.
+    pub(crate) fn update(&mut self, slots: &[Slot], arguments: &[Option<ArrayRef>]) -> Result<()> {
+        self.settle();
+        let mut accumulators = self.accumulators.iter_mut().zip(arguments);
+        accumulators.try_for_each(|((_, accumulator), argument)| accumulator.update(slots, argument.as_ref()))
+    }
+
+    /// The state in each of `slots`, as bytes.
+    pub(crate) fn save(&mut self, slots: &[Slot]) -> Result<BinaryArray> {
+        self.settle();
+        key::build(slots.len(), slots.len() * 16 * self.accumulators.len(), |row, out| {
+            self.accumulators.iter().for_each(|(_, accumulator)| accumulator.save(slots[row], out));
+        })
+    }
+
+    /// Adds each saved state to its slot.
+    pub(crate) fn merge(&mut self, slots: &[Slot], saved: &BinaryArray) -> Result<()> {
+        self.settle();
+        let mut cursors: Vec<_> = saved.iter().flatten().collect();
+        self.accumulators.iter_mut().try_for_each(|(_, accumulator)| accumulator.merge(slots, &mut cursors))
+    }
+
+    /// Each aggregate's results, for `(total, front)` pairs of slots.
+    pub(crate) fn results(&mut self, groups: &[(Slot, Slot)]) -> Result<Vec<ArrayRef>> {
+        self.settle();
+        let results = self
+            .accumulators
+            .iter()
+            .map(|(label, accumulator)| accumulator.results(groups).map_err(|error| error.at(label)));
+        results.collect()
+    }
+}
+
+fn no_argument() -> Error {
+    Error::internal("an aggregate lacks its argument")
+}

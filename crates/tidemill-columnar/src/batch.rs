@@ -1,0 +1,129 @@
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
+};
+use arrow::compute::{FilterBuilder, take};
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use tidemill_runtime::{Error, Result, Rows};
+
+use crate::broken;
+
+/// Rows in columns, with what is known of where they came from.
+#[derive(Clone, Debug)]
+pub struct ColumnBatch {
+    /// The columns.
+    pub data: RecordBatch,
+    /// Where each row was read, until rows are combined.
+    pub origin: Option<Origin>,
+    /// Present only if some row was behind its split's watermark.
+    pub(crate) behind: Option<Behind>,
+}
+
+/// The split and positions of a batch's rows.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// The split's name.
+    pub split: Arc<str>,
+    /// What a position counts, such as `line`.
+    pub unit: &'static str,
+    /// Each row's position.
+    pub positions: Int64Array,
+    /// If the source tolerates bad rows: the positions that it has already counted as bad.
+    pub counted_bad: Option<Arc<[i64]>>,
+}
+
+/// What lateness is judged against.
+#[derive(Clone, Debug)]
+pub(crate) struct Behind {
+    /// The watermark of each row's split just before it, or `START` if the row was not behind.
+    pub(crate) watermarks: Int64Array,
+    /// The delay that those watermarks allow.
+    pub(crate) delay: i64,
+}
+
+impl From<RecordBatch> for ColumnBatch {
+    fn from(data: RecordBatch) -> Self {
+        Self { data, origin: None, behind: None }
+    }
+}
+
+impl Rows for ColumnBatch {
+    fn rows(&self) -> usize {
+        self.data.num_rows()
+    }
+
+    fn bytes(&self) -> usize {
+        self.data.get_array_memory_size() + 2 * size_of::<i64>() * self.rows()
+    }
+}
+
+/// A batch of `rows` rows, which may have no columns.
+pub(crate) fn record_batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options).map_err(broken)
+}
+
+impl ColumnBatch {
+    /// Rows straight from a source.
+    pub fn read(data: RecordBatch, origin: Origin) -> Self {
+        Self { data, origin: Some(origin), behind: None }
+    }
+
+    /// The same columns under the names in `schema`.
+    pub fn renamed(self, schema: &SchemaRef) -> Result<Self> {
+        let columns = self.data.columns().to_vec();
+        self.with_columns(schema, columns)
+    }
+
+    /// The same rows with other columns.
+    pub(crate) fn with_columns(self, schema: &SchemaRef, columns: Vec<ArrayRef>) -> Result<Self> {
+        Ok(Self { data: record_batch(schema, columns, self.rows())?, ..self })
+    }
+
+    /// `error`, with the place where `row` was read if that is known.
+    pub(crate) fn blame(&self, row: usize, error: Error) -> Error {
+        match &self.origin {
+            Some(Origin { split, unit, positions, .. }) => {
+                error.at(format_args!("{split}, {unit} {}", positions.value(row)))
+            }
+            None => error,
+        }
+    }
+
+    /// The rows for which `keep` is true.
+    pub(crate) fn filter(self, keep: &BooleanArray) -> Result<Self> {
+        let predicate = FilterBuilder::new(keep).optimize().build();
+        if predicate.count() == self.rows() {
+            return Ok(self);
+        }
+        self.select(predicate.count(), |array| predicate.filter(array))
+    }
+
+    /// The rows at `indices`.
+    pub(crate) fn take(&self, indices: &UInt32Array) -> Result<Self> {
+        self.select(indices.len(), |array| take(array, indices, None))
+    }
+
+    fn select(&self, rows: usize, pick: impl Fn(&dyn Array) -> Result<ArrayRef, ArrowError>) -> Result<Self> {
+        let side = |array: &Int64Array| -> Result<Int64Array> {
+            Ok(pick(array).map_err(broken)?.as_primitive().clone())
+        };
+        let columns =
+            self.data.columns().iter().map(|column| pick(column).map_err(broken)).collect::<Result<_>>()?;
+        let origin = self
+            .origin
+            .as_ref()
+            .map(|origin| Ok(Origin { positions: side(&origin.positions)?, ..origin.clone() }));
+        let behind = self
+            .behind
+            .as_ref()
+            .map(|behind| Ok(Behind { watermarks: side(&behind.watermarks)?, ..*behind }));
+        Ok(Self {
+            data: record_batch(self.data.schema_ref(), columns, rows)?,
+            origin: origin.transpose()?,
+            behind: behind.transpose()?,
+        })
+    }
+}

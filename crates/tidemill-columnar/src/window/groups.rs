@@ -1,0 +1,53 @@
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use crate::aggregate::{Slot, States};
+use crate::key::Key;
+
+/// Which slot holds the state of each key in each slice.
+#[derive(Default)]
+pub(super) struct Groups {
+    table: HashTable<Slot>,
+    /// By slot: its slice and key.
+    names: Vec<(i64, Key)>,
+    hasher: RandomState,
+}
+
+#[inline]
+fn hash(hasher: &RandomState, slice: i64, key: &[u8]) -> u64 {
+    let mut hasher = hasher.build_hasher();
+    hasher.write_i64(slice);
+    hasher.write(key);
+    hasher.finish()
+}
+
+impl Groups {
+    /// The group's slot, and whether it is new.
+    #[inline]
+    pub(super) fn slot(&mut self, slice: i64, key: &[u8], states: &mut States) -> (Slot, bool) {
+        let Self { table, names, hasher } = self;
+        let is_it = |&slot: &Slot| matches!(&names[slot as usize], (other, name) if *other == slice && &name[..] == key);
+        let rehash = |&slot: &Slot| hash(hasher, names[slot as usize].0, &names[slot as usize].1);
+        match table.entry(hash(hasher, slice, key), is_it, rehash) {
+            Entry::Occupied(found) => (*found.get(), false),
+            Entry::Vacant(place) => {
+                let slot = *place.insert(states.allocate()).get();
+                names.resize_with(names.len().max(slot as usize + 1), Default::default);
+                names[slot as usize] = (slice, key.into());
+                (slot, true)
+            }
+        }
+    }
+
+    /// Forgets the group in `slot`, whose state is now the caller's, and returns its slice and key.
+    pub(super) fn remove(&mut self, slot: Slot) -> (i64, Key) {
+        let (slice, key) = std::mem::take(&mut self.names[slot as usize]);
+        if let Ok(entry) = self.table.find_entry(hash(&self.hasher, slice, &key), |&other| other == slot) {
+            entry.remove();
+        }
+        (slice, key)
+    }
+}

@@ -1,0 +1,124 @@
+//! What crosses a window aggregate's exchange.
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, UInt32Array};
+use arrow::compute::take;
+use tidemill_runtime::{Batch, Result, Rows, key_group};
+
+use crate::aggregate::{Slot, States};
+use crate::broken;
+
+/// Rows that are on time, or groups of them.
+#[derive(Clone)]
+pub(super) struct KeyedRows {
+    /// Each one's slice; for sessions, its event time.
+    pub(super) times: Int64Array,
+    pub(super) keys: BinaryArray,
+    pub(super) values: Values,
+}
+
+#[derive(Clone)]
+pub(super) enum Values {
+    /// Each aggregate's argument, if it has one.
+    Arguments(Vec<Option<ArrayRef>>),
+    /// The aggregates' saved state.
+    Partial(BinaryArray),
+}
+
+impl Values {
+    pub(super) fn add_to(&self, states: &mut States, slots: &[Slot]) -> Result<()> {
+        match self {
+            Self::Arguments(arguments) => states.update(slots, arguments),
+            Self::Partial(saved) => states.merge(slots, saved),
+        }
+    }
+}
+
+impl Rows for KeyedRows {
+    fn rows(&self) -> usize {
+        self.times.len()
+    }
+
+    fn bytes(&self) -> usize {
+        let values = match &self.values {
+            Values::Arguments(arguments) => {
+                arguments.iter().flatten().map(|array| array.get_array_memory_size()).sum()
+            }
+            Values::Partial(saved) => saved.get_array_memory_size(),
+        };
+        values + self.times.get_array_memory_size() + self.keys.get_array_memory_size()
+    }
+}
+
+impl KeyedRows {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (i64, &[u8])> {
+        self.times.values().iter().enumerate().map(|(row, &time)| (time, self.keys.value(row)))
+    }
+
+    fn take(&self, rows: &UInt32Array) -> Result<Self> {
+        let pick = |array: &dyn Array| take(array, rows, None).map_err(broken);
+        let values = match &self.values {
+            Values::Arguments(arguments) => Values::Arguments(
+                arguments
+                    .iter()
+                    .map(|argument| argument.as_deref().map(pick).transpose())
+                    .collect::<Result<_>>()?,
+            ),
+            Values::Partial(saved) => Values::Partial(pick(saved)?.as_binary().clone()),
+        };
+        Ok(Self {
+            times: pick(&self.times)?.as_primitive().clone(),
+            keys: pick(&self.keys)?.as_binary().clone(),
+            values,
+        })
+    }
+}
+
+/// Sends each row to the worker that owns its key's group.
+pub(super) fn by_key_group(batch: Batch, workers: usize) -> Result<Vec<(usize, Batch)>> {
+    let batch: KeyedRows = batch.open()?;
+    let mut shares = vec![Vec::new(); workers];
+    for (row, (_, key)) in batch.iter().enumerate() {
+        shares[key_group::owner(key_group::of(key), workers)].push(row as u32);
+    }
+    let shares = shares.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
+    shares.map(|(worker, rows)| Ok((worker, Batch::new(batch.take(&rows.into())?)))).collect()
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use std::sync::Arc;
+
+    use arrow::datatypes::{DataType, Field, Schema};
+    use tidemill_runtime::time::Zone;
+
+    use super::super::{WindowAggregate, Windowing};
+    use super::*;
+    use crate::aggregate::{Aggregate, Function};
+    use crate::key::{self, Floats};
+
+    pub(in crate::window) fn counting(windowing: Windowing) -> Arc<WindowAggregate> {
+        let count = Aggregate {
+            label: "n".into(),
+            function: Function::Count,
+            distinct: false,
+            argument: None,
+            output: DataType::Int64,
+        };
+        let fields = ["key", "n", "start", "end", "time"].map(|name| Field::new(name, DataType::Int64, true));
+        let schema = Arc::new(Schema::new(fields.to_vec()));
+        Arc::new(WindowAggregate {
+            windowing,
+            zone: Zone::UTC,
+            time: 0,
+            keys: vec![1],
+            aggregates: vec![count],
+            schema,
+        })
+    }
+
+    pub(in crate::window) fn rows(times_and_keys: &[(i64, i64)]) -> KeyedRows {
+        let (times, keys): (Vec<_>, Vec<_>) = times_and_keys.iter().copied().unzip();
+        let keys = key::encode(&[Arc::new(Int64Array::from(keys))], times.len(), Floats::Canonical).unwrap();
+        KeyedRows { times: times.into(), keys, values: Values::Arguments(vec![None]) }
+    }
+}
