@@ -1,0 +1,100 @@
+//! Cuts a stream of text into chunks of whole records, which any worker can decode.
+
+use std::sync::Arc;
+
+use tidemill_formats::TextFormat;
+use tidemill_runtime::{Chunk, Error, Result};
+
+use super::source::Assembly;
+
+/// The longest record that is read.
+const MAX_RECORD_BYTES: usize = 32 << 20;
+
+pub(super) struct Framer {
+    format: Arc<dyn TextFormat>,
+    pub(super) assembly: Arc<Assembly>,
+    /// Text that has been read; from `start` on, it has not been cut off yet.
+    buffer: Vec<u8>,
+    start: usize,
+    /// How much text came before `start`, and the line that starts there.
+    offset: u64,
+    line: i64,
+    header_left: bool,
+}
+
+impl Framer {
+    pub(super) fn new(format: &Arc<dyn TextFormat>, assembly: Arc<Assembly>) -> Self {
+        Self {
+            format: Arc::clone(format),
+            assembly,
+            buffer: Vec::new(),
+            start: 0,
+            offset: 0,
+            line: 1,
+            header_left: format.has_header(),
+        }
+    }
+
+    /// Where in the text the next chunk starts.
+    pub(super) fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The text that has not been cut off, for the caller to extend.
+    pub(super) fn uncut(&mut self) -> &mut Vec<u8> {
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        &mut self.buffer
+    }
+
+    pub(super) fn uncut_len(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
+    /// The next chunk, if a whole record is there. Its progress is left at zero.
+    pub(super) fn cut(&mut self, max_rows: usize, at_end: bool) -> Result<Option<Chunk>> {
+        if self.header_left {
+            let length = self.whole_records(1, at_end)?;
+            self.header_left = length == 0;
+            self.take(length);
+        }
+        let (line, length) = (self.line, self.whole_records(max_rows, at_end)?);
+        if length == 0 || self.header_left {
+            return Ok(None);
+        }
+        let (text, format, assembly) =
+            (self.take(length), Arc::clone(&self.format), Arc::clone(&self.assembly));
+        let decode = move || assembly.finish(format.decode(&text, line, &assembly.decoded));
+        Ok(Some(Chunk { decode: Box::new(decode), progress: 0 }))
+    }
+
+    fn whole_records(&self, max_records: usize, at_end: bool) -> Result<usize> {
+        let text = &self.buffer[self.start..];
+        if text.len() <= MAX_RECORD_BYTES {
+            return Ok(self.format.whole_records(text, max_records, at_end));
+        }
+        // So much text without a record's end is an unclosed quote, or a line that is too long.
+        match self.format.whole_records(&text[..=MAX_RECORD_BYTES], 1, true) {
+            length @ ..=MAX_RECORD_BYTES => Ok(length),
+            _ => Err(Error::data(format_args!(
+                "{}, line {}: the record is longer than the limit of {} MiB",
+                self.assembly.name,
+                self.line,
+                MAX_RECORD_BYTES >> 20
+            ))),
+        }
+    }
+
+    /// Copies whichever is shorter: the chunk, or what is left after it.
+    fn take(&mut self, length: usize) -> Vec<u8> {
+        let text = if self.start == 0 && length > self.buffer.len() / 2 {
+            let rest = self.buffer.split_off(length);
+            std::mem::replace(&mut self.buffer, rest)
+        } else {
+            self.start += length;
+            self.buffer[self.start - length..self.start].to_vec()
+        };
+        self.offset += length as u64;
+        self.line += memchr::memchr_iter(b'\n', &text).count() as i64;
+        text
+    }
+}

@@ -1,0 +1,114 @@
+//! Standard input or a named pipe. A thread does the waiting, so that no worker blocks.
+
+use std::fs::File;
+use std::io::{self, Read as _};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
+use std::task::Waker;
+
+use tidemill_formats::TextFormat;
+use tidemill_runtime::{Error, Read, ReadRequest, Result, Split};
+
+use super::compression::Compression;
+use super::framer::Framer;
+use super::source::Assembly;
+
+const BLOCK_BYTES: usize = 64 << 10;
+const QUEUED_BLOCKS: usize = 16;
+
+static STANDARD_INPUT_TAKEN: AtomicBool = AtomicBool::new(false);
+
+type Block = io::Result<Vec<u8>>;
+
+pub(super) struct PipeSplit {
+    /// `None` for standard input.
+    path: Option<PathBuf>,
+    framer: Framer,
+    blocks: Option<Receiver<Block>>,
+    at_end: bool,
+}
+
+impl PipeSplit {
+    pub(super) fn new(
+        path: Option<PathBuf>,
+        format: &Arc<dyn TextFormat>,
+        assembly: Arc<Assembly>,
+    ) -> Result<Self> {
+        if path.is_none() && STANDARD_INPUT_TAKEN.swap(true, Ordering::SeqCst) {
+            return Err(Error::refused(
+                "standard input can be read only once, by one table; put its queries in one statement set",
+            ));
+        }
+        Ok(Self { path, framer: Framer::new(format, assembly), blocks: None, at_end: false })
+    }
+
+    fn start(&self, waker: Waker) -> io::Result<Receiver<Block>> {
+        let ((sender, receiver), path) = (sync_channel(QUEUED_BLOCKS), self.path.clone());
+        std::thread::Builder::new().name("pipe".to_owned()).spawn(move || {
+            if let Err(cause) = pump(path, &sender, &waker) {
+                let _unless_the_job_has_ended = sender.send(Err(cause));
+            }
+            drop(sender);
+            waker.wake();
+        })?;
+        Ok(receiver)
+    }
+
+    /// Takes what has come. Returns whether anything had.
+    fn receive(&mut self, waker: &Waker) -> io::Result<bool> {
+        let blocks = self.blocks.take().map_or_else(|| self.start(waker.clone()), Ok)?;
+        let (blocks, mut received) = (self.blocks.insert(blocks), 0);
+        while received < QUEUED_BLOCKS && !self.at_end {
+            match blocks.try_recv() {
+                Ok(block) => self.framer.uncut().extend_from_slice(&block?),
+                Err(TryRecvError::Disconnected) => self.at_end = true,
+                Err(TryRecvError::Empty) => break,
+            }
+            received += 1;
+        }
+        Ok(received > 0)
+    }
+}
+
+fn pump(path: Option<PathBuf>, sender: &SyncSender<Block>, waker: &Waker) -> io::Result<()> {
+    let mut text = match path {
+        Some(path) => Compression::of(&path).text_of(File::open(&path)?)?,
+        None => Compression::None.text_of(io::stdin())?,
+    };
+    let mut block = vec![0; BLOCK_BYTES];
+    loop {
+        match text.read(&mut block) {
+            Ok(0) => return Ok(()),
+            Ok(length) if sender.send(Ok(block[..length].to_vec())).is_ok() => waker.wake_by_ref(),
+            Ok(_) => return Ok(()),
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+}
+
+impl Split for PipeSplit {
+    fn name(&self) -> &str {
+        &self.framer.assembly.name
+    }
+
+    fn size(&self) -> Option<u64> {
+        None
+    }
+
+    fn read(&mut self, request: &ReadRequest<'_>) -> Result<Read> {
+        loop {
+            if let Some(chunk) = self.framer.cut(request.max_rows, self.at_end)? {
+                return Ok(Read::Chunk(chunk));
+            }
+            if self.at_end {
+                return Ok(Read::End);
+            }
+            if !self.receive(request.waker).map_err(|cause| self.framer.assembly.cannot_read(cause))? {
+                return Ok(Read::Waiting(None));
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A split for each file, and what turns a file's decoded rows into the table's.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::SchemaRef;
+use tidemill_columnar::{ColumnBatch, Origin};
+use tidemill_formats::{DecodedRows, Error as FormatError, Format};
+use tidemill_runtime::{Batch, Decoded, Error, Result, Source, Split};
+
+use super::parquet_split::ParquetSplit;
+use super::pipe_split::PipeSplit;
+use super::text_split::TextSplit;
+use super::{Files, listing};
+
+pub(super) struct FileSource {
+    table: Arc<Files>,
+    /// The columns that the job uses.
+    wanted: SchemaRef,
+    /// The columns to take from the files.
+    decoded: SchemaRef,
+}
+
+impl FileSource {
+    pub(super) fn new(table: &Arc<Files>, columns: &[usize]) -> Result<Self> {
+        let all = matches!(&table.format, Format::Text(format) if format.checks_every_column());
+        let decoded: Vec<_> =
+            table.stored.iter().copied().filter(|column| all || columns.contains(column)).collect();
+        let project = |columns| table.schema.project(columns).map(Arc::new).map_err(Error::internal);
+        Ok(Self { table: Arc::clone(table), wanted: project(columns)?, decoded: project(&decoded)? })
+    }
+
+    fn assembly(&self, path: &Path) -> Result<Arc<Assembly>> {
+        let columns = self.wanted.fields().iter().map(|field| match self.decoded.index_of(field.name()) {
+            Ok(index) => Ok(Place::Decoded(index)),
+            Err(_) => self.table.partitioning.value_for(field, path).map(Place::Constant),
+        });
+        let (unit, tolerant) = match &self.table.format {
+            Format::Text(format) => ("line", format.is_tolerant()),
+            Format::Parquet(_) => ("row", false),
+        };
+        Ok(Arc::new(Assembly {
+            name: if self.table.is_standard_input() {
+                "standard input".into()
+            } else {
+                path.to_string_lossy().into()
+            },
+            unit,
+            tolerant,
+            decoded: Arc::clone(&self.decoded),
+            wanted: Arc::clone(&self.wanted),
+            columns: columns.collect::<Result<_>>()?,
+        }))
+    }
+}
+
+impl Source for FileSource {
+    fn splits(&self) -> Result<Vec<Box<dyn Split>>> {
+        let Files { path, pattern, format, .. } = &*self.table;
+        if let (true, Format::Text(format)) = (self.table.is_pipe(), format) {
+            let path = (!self.table.is_standard_input()).then(|| path.clone());
+            return Ok(vec![Box::new(PipeSplit::new(path, format, self.assembly(&self.table.path)?)?)]);
+        }
+        let is_chosen = |path: &Path| {
+            pattern.as_ref().is_none_or(|pattern| {
+                std::path::absolute(path).is_ok_and(|path| pattern.is_match(&path.to_string_lossy()))
+            })
+        };
+        let files = listing::list(path)?.into_iter().filter(|file| is_chosen(&file.path));
+        let split = |file: listing::Listed| -> Result<Box<dyn Split>> {
+            let assembly = self.assembly(&file.path)?;
+            Ok(match format {
+                Format::Text(format) => Box::new(TextSplit::new(file, format, assembly)),
+                Format::Parquet(_) => Box::new(ParquetSplit::new(file, assembly)),
+            })
+        };
+        files.map(split).collect()
+    }
+}
+
+enum Place {
+    Decoded(usize),
+    /// A partition's value, as an array of one row.
+    Constant(ArrayRef),
+}
+
+/// Makes the table's rows out of one file's.
+pub(super) struct Assembly {
+    pub(super) name: Arc<str>,
+    pub(super) decoded: SchemaRef,
+    unit: &'static str,
+    tolerant: bool,
+    wanted: SchemaRef,
+    columns: Vec<Place>,
+}
+
+impl Assembly {
+    pub(super) fn cannot_read(&self, cause: impl std::fmt::Display) -> Error {
+        Error::io(format_args!("read {}", self.name), cause)
+    }
+
+    pub(super) fn blame(&self, error: FormatError) -> Error {
+        match error {
+            FormatError::BadRow(row) => Error::data(format_args!("{}, {row}", self.name)),
+            other => Error::data(other).at(&self.name),
+        }
+    }
+
+    pub(super) fn finish(&self, decoded: Result<DecodedRows, FormatError>) -> Result<Decoded> {
+        let DecodedRows { batch, positions, damaged, dropped, first_bad } =
+            decoded.map_err(|error| self.blame(error))?;
+        let columns = self.columns.iter().map(|place| match place {
+            Place::Decoded(index) => Ok(Arc::clone(batch.column(*index))),
+            Place::Constant(value) => take(value, &UInt32Array::from_value(0, batch.num_rows()), None),
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        let data = columns.collect::<Result<_, _>>().and_then(|columns| {
+            RecordBatch::try_new_with_options(Arc::clone(&self.wanted), columns, &options)
+        });
+        let bad_rows = damaged.len() as u64 + dropped;
+        let counted_bad = self.tolerant.then(|| damaged.into());
+        let origin = Origin {
+            split: Arc::clone(&self.name),
+            unit: self.unit,
+            positions: positions.into(),
+            counted_bad,
+        };
+        Ok(Decoded {
+            batch: Batch::new(ColumnBatch::read(data.map_err(Error::internal)?, origin)),
+            bad_rows,
+            dropped_rows: dropped,
+            first_bad: first_bad.map(|row| self.blame(row.into()).to_string()),
+        })
+    }
+}
