@@ -1,0 +1,61 @@
+//! Ctrl-C and SIGTERM: the first drains the job, and the second aborts it.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tidemill::JobHandle;
+
+use crate::tell;
+
+/// How long an aborted job has to clean up. A worker may be stuck in a write to a full pipe.
+const ABORT_GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct State {
+    job: Option<JobHandle>,
+    interrupted: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Interrupts(Arc<Mutex<State>>);
+
+impl Interrupts {
+    pub fn install() -> Result<Self, ctrlc::Error> {
+        let interrupts = Self::default();
+        let handler = interrupts.clone();
+        ctrlc::set_handler(move || handler.on_signal())?;
+        Ok(interrupts)
+    }
+
+    /// Directs interrupts to `job`, including one that came while it was being opened.
+    pub fn watch(&self, job: JobHandle) {
+        let mut state = self.state();
+        if state.interrupted {
+            job.stop();
+        }
+        state.job = Some(job);
+    }
+
+    pub fn happened(&self) -> bool {
+        self.state().interrupted
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn on_signal(&self) {
+        let mut state = self.state();
+        let (again, job) = (std::mem::replace(&mut state.interrupted, true), state.job.clone());
+        drop(state);
+        if !again {
+            tell("stopping; press Ctrl-C again to abort");
+            job.iter().for_each(JobHandle::stop);
+            return;
+        }
+        job.iter().for_each(JobHandle::abort);
+        std::thread::sleep(ABORT_GRACE);
+        tell("error: aborted");
+        std::process::exit(1);
+    }
+}

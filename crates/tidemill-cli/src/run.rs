@@ -1,0 +1,61 @@
+//! `tidemill run`.
+
+use indicatif::HumanCount;
+use tidemill::{ErrorKind, Report};
+
+use crate::args::RunArgs;
+use crate::interrupt::Interrupts;
+use crate::progress::Progress;
+use crate::{Outcome, tell};
+
+pub fn run(args: &RunArgs) -> Outcome {
+    let progress = Progress::new();
+    let jobs = args.job.plan(args.job.script()?.with_output(args.print_format(), progress.clone()))?;
+    let interrupts = Interrupts::install()?;
+    for job in jobs {
+        let name = job.name().to_owned();
+        if interrupts.happened() {
+            return Err(format!("stopped before {name} was run").into());
+        }
+        let job = job.open()?;
+        let handle = job.handle();
+        interrupts.watch(handle.clone());
+        let told = warn(&handle.report(), 0);
+        match progress.during(&handle, || job.run()) {
+            Ok(report) => {
+                warn(&report, told);
+                tell(summary(&name, &report));
+            }
+            // As after `| head`: the reader has all that it wants.
+            Err(error) if error.kind() == ErrorKind::OutputClosed => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Shows the warnings after the first `told`, and returns how many there are.
+fn warn(report: &Report, told: usize) -> usize {
+    report.warnings.iter().skip(told).for_each(|warning| tell(format_args!("warning: {warning}")));
+    report.warnings.len()
+}
+
+fn summary(name: &str, report: &Report) -> String {
+    let [rows_in, out, late, bad] =
+        [report.rows_in, report.rows_out, report.rows_late, report.rows_bad].map(HumanCount);
+    let counts = format!(
+        "{name}: {rows_in} rows in, {out} out, {late} late, {bad} bad, in {:.2} s",
+        report.elapsed.as_secs_f64()
+    );
+    if !report.stopped {
+        return counts;
+    }
+    let holder = report
+        .watermark
+        .as_ref()
+        .map(|watermark| format!(", as {} held the watermark back", watermark.held_by));
+    format!(
+        "{counts}\nstopped before the end of input; any windows still open were not emitted{}",
+        holder.unwrap_or_default()
+    )
+}

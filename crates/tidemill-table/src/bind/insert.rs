@@ -1,0 +1,136 @@
+//! `INSERT`.
+
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::datatypes::FieldRef;
+use sqlparser::ast::Spanned;
+use tidemill_formats::types::sql_name;
+
+use super::Binder;
+use super::expr::ExprBinder;
+use super::scope::Scope;
+use super::table::check_unique;
+use crate::catalog::{Entry, Table};
+use crate::diagnostic::{SqlResult, mistake};
+use crate::functions::cast::implicit;
+use crate::functions::coercion::is_assignable;
+use crate::functions::{Built, Failure, Typed, call, fold, logic};
+use crate::plan::{self, Destination, Output};
+use crate::syntax::Insert;
+
+impl Binder<'_> {
+    pub(crate) fn insert(&mut self, insert: &Insert) -> SqlResult<Output> {
+        let span = insert.table.span;
+        let Entry::Table(table) = self.catalog.get(&insert.table, [])? else {
+            return Err(mistake(
+                span,
+                format_args!("`{}` is a view, and cannot be written", insert.table.value),
+            ));
+        };
+        let fields = table.stored.schema.fields();
+        let target = Scope { qualifier: None, columns: plan::columns_of(fields) };
+        check_unique(insert.partition.iter().map(|(name, _)| name).chain(&insert.columns))?;
+        let mut values = self.partition_values(insert, table, &target)?;
+        let fixed = table
+            .stored
+            .partitioned_by
+            .iter()
+            .map(|&column| values[column].as_ref()?.constant()?.to_array().ok());
+        let partition = fixed.collect();
+        let places: Vec<_> = match &insert.columns[..] {
+            [] => (0..fields.len()).filter(|&column| values[column].is_none()).collect(),
+            names => names.iter().map(|name| target.position(name)).collect::<SqlResult<_>>()?,
+        };
+        let query = self.query(&insert.query)?;
+        let selected = plan::columns(&query);
+        if selected.len() != places.len() {
+            let names: Vec<_> = places.iter().map(|&column| fields[column].name().as_str()).collect();
+            return Err(mistake(
+                span,
+                format_args!(
+                    "the query has {} columns, but `{}` takes {}: {}",
+                    selected.len(),
+                    table.name,
+                    names.len(),
+                    names.join(", ")
+                ),
+            ));
+        }
+        for (place, (_, value)) in places.into_iter().zip(selected) {
+            values[place] = Some(value);
+        }
+        let columns = values.into_iter().zip(fields).map(|(value, field)| {
+            let stored = self.store(value.unwrap_or_else(logic::null), field);
+            Ok((
+                field.name().clone(),
+                stored
+                    .map_err(|problem| mistake(span, format_args!("column `{}`: {problem}", field.name())))?,
+            ))
+        });
+        let plan = plan::project(query, columns.collect::<SqlResult<Vec<_>>>()?)?;
+        Ok(Output {
+            plan,
+            span,
+            destination: Destination::Table {
+                table: Arc::clone(table),
+                overwrite: insert.overwrite,
+                partition,
+            },
+        })
+    }
+
+    /// By column: the constant that `PARTITION (…)` gives it.
+    fn partition_values(
+        &self,
+        insert: &Insert,
+        table: &Table,
+        target: &Scope,
+    ) -> SqlResult<Vec<Option<Typed>>> {
+        let mut values = vec![None; target.columns.len()];
+        for (name, expr) in &insert.partition {
+            let column = target.position(name)?;
+            if !table.stored.partitioned_by.contains(&column) {
+                return Err(mistake(
+                    name.span,
+                    format_args!("`{}` is not partitioned by `{}`", table.name, name.value),
+                ));
+            }
+            let value = implicit(
+                ExprBinder::new(&Scope::default(), self.zone).bind(expr)?,
+                &target.columns[column].1.data_type,
+                self.zone,
+            );
+            values[column] = Some(Typed::literal(
+                value.and_then(|value| fold(&value.expr)).map_err(|problem| mistake(expr.span(), problem))?,
+            ));
+        }
+        Ok(values)
+    }
+
+    fn store(&self, value: Typed, field: &FieldRef) -> Built {
+        if !is_assignable(&value.data_type, field.data_type()) {
+            return Err(format!(
+                "the query gives {}, but the table takes {}; convert it with CAST",
+                value.type_name(),
+                sql_name(field.data_type())
+            ));
+        }
+        if field.is_nullable() {
+            return implicit(value, field.data_type(), self.zone);
+        }
+        if value.data_type.is_null() {
+            return Err("it is NOT NULL, so it needs a value".to_owned());
+        }
+        let problem = format!("column `{}` is NOT NULL, but this row has no value for it", field.name());
+        let (name, args) =
+            (format!("NOT_NULL[{}]", field.name()), vec![implicit(value, field.data_type(), self.zone)?]);
+        Ok(call(name, args, field.data_type().clone(), move |arrays| {
+            if arrays[0].null_count() == 0 {
+                Ok(Arc::clone(&arrays[0]))
+            } else {
+                Err(Failure(problem.clone()))
+            }
+        }))
+    }
+}

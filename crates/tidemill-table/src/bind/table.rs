@@ -1,0 +1,133 @@
+//! `CREATE TABLE`.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use sqlparser::ast::{BinaryOperator, Expr, Ident, Spanned};
+use sqlparser::tokenizer::Span;
+use tidemill_connectors::{TableShape, connect};
+use tidemill_formats::Error as FormatError;
+use tidemill_formats::options::Options;
+
+use super::Binder;
+use super::expr::ExprBinder;
+use super::scope::Scope;
+use super::window::duration;
+use crate::catalog::{Table, TableWatermark};
+use crate::diagnostic::{SqlError, SqlResult, mistake};
+use crate::plan;
+use crate::syntax::{ColumnKind, CreateTable, Setting};
+
+pub(super) fn check_unique<'a>(names: impl IntoIterator<Item = &'a Ident>) -> SqlResult<()> {
+    let mut seen = std::collections::HashSet::new();
+    let repeated = names.into_iter().find(|name| !seen.insert(&name.value));
+    repeated.map_or(Ok(()), |name| Err(mistake(name.span, format_args!("`{}` is given twice", name.value))))
+}
+
+/// An option's error at that option, if it was given, and any other at `otherwise`.
+pub(crate) fn blame_option(error: FormatError, settings: &[Setting], otherwise: Span) -> SqlError {
+    let culprit = settings
+        .iter()
+        .find(|setting| matches!(&error, FormatError::Option { key, .. } if *key == setting.key.value));
+    mistake(culprit.map_or(otherwise, |setting| setting.key.span), error)
+}
+
+impl Binder<'_> {
+    pub(crate) fn table(&self, declared: &CreateTable) -> SqlResult<Table> {
+        let name = &declared.name;
+        check_unique(declared.columns.iter().map(|(name, _)| name))?;
+        check_unique(declared.options.iter().map(|setting| &setting.key))?;
+        let stored = stored_shape(declared)?;
+        let stored_scope = Scope { qualifier: None, columns: plan::columns_of(stored.schema.fields()) };
+        let columns = declared.columns.iter().map(|(name, kind)| {
+            let value = match kind {
+                ColumnKind::Stored(_) => stored_scope.resolve(std::slice::from_ref(name))?,
+                ColumnKind::Computed(expr) => ExprBinder::new(&stored_scope, self.zone).bind(expr)?,
+            };
+            Ok((name.value.clone(), value))
+        });
+        let scope = Scope { qualifier: None, columns: columns.collect::<SqlResult<_>>()? };
+        let watermark = declared
+            .watermark
+            .as_ref()
+            .map(|(column, strategy)| self.watermark(&scope, column, strategy))
+            .transpose()?;
+        let options = Options(
+            declared
+                .options
+                .iter()
+                .map(|setting| (setting.key.value.clone(), setting.value.value.clone()))
+                .collect(),
+        );
+        let connector =
+            connect(&options, &stored).map_err(|error| blame_option(error, &declared.options, name.span))?;
+        let (fields, columns): (Vec<_>, _) = scope
+            .columns
+            .into_iter()
+            .map(|(name, value)| (Field::new(name, value.data_type, true), value.expr))
+            .unzip();
+        Ok(Table {
+            name: name.value.clone(),
+            schema: Arc::new(Schema::new(fields)),
+            columns,
+            stored,
+            watermark,
+            connector,
+        })
+    }
+
+    fn watermark(&self, scope: &Scope, name: &Ident, mut strategy: &Expr) -> SqlResult<TableWatermark> {
+        let column = scope.position(name)?;
+        let time = &scope.columns[column].1;
+        if !matches!(time.data_type, DataType::Timestamp(..)) {
+            let problem = format!(
+                "a watermark needs a timestamp, not {}; add a computed column with TO_TIMESTAMP or TO_TIMESTAMP_LTZ",
+                time.type_name()
+            );
+            return Err(mistake(name.span, problem));
+        }
+        while let Expr::Nested(inner) = strategy {
+            strategy = inner;
+        }
+        let is_time = |expr: &Expr| matches!(expr, Expr::Identifier(found) if found.value == name.value);
+        let delay = match strategy {
+            Expr::BinaryOp { left, op: BinaryOperator::Minus, right } if is_time(left) => {
+                Some(duration(right, self.zone)?)
+            }
+            other => is_time(other).then_some(0),
+        };
+        let form = || {
+            mistake(
+                strategy.span(),
+                format_args!(
+                    "a watermark is its column less a fixed delay, as in `{} - INTERVAL '5' SECOND`",
+                    name.value
+                ),
+            )
+        };
+        Ok(TableWatermark { column, delay: delay.filter(|&delay| delay >= 0).ok_or_else(form)? })
+    }
+}
+
+fn stored_shape(declared: &CreateTable) -> SqlResult<TableShape> {
+    let stored = declared.columns.iter().filter_map(|(name, kind)| {
+        if let ColumnKind::Stored(found) = kind { Some((&name.value, found)) } else { None }
+    });
+    let in_key = |name: &str| declared.primary_key.iter().any(|key| key.value == name);
+    let fields: Vec<_> = stored
+        .clone()
+        .map(|(name, found)| Field::new(name, found.data_type.clone(), found.nullable && !in_key(name)))
+        .collect();
+    if fields.is_empty() {
+        return Err(mistake(declared.name.span, "a table needs at least one column that is not computed"));
+    }
+    let schema = Arc::new(Schema::new(fields));
+    let scope = Scope { qualifier: None, columns: plan::columns_of(schema.fields()) };
+    let positions = |names: &[Ident]| {
+        check_unique(names)
+            .and_then(|()| names.iter().map(|name| scope.position(name)).collect::<SqlResult<Vec<_>>>())
+    };
+    positions(&declared.primary_key)?;
+    let lengths = stored.filter_map(|(name, found)| Some((name.clone(), found.length?.0))).collect();
+    Ok(TableShape { partitioned_by: positions(&declared.partitioned_by)?, schema, lengths })
+}

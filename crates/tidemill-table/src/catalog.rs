@@ -1,0 +1,79 @@
+//! The tables and views that a script has declared.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion_expr::{Expr, LogicalPlan, TableSource};
+use sqlparser::ast::Ident;
+use tidemill_connectors::{Connector, TableShape};
+use tidemill_formats::suggest::did_you_mean;
+
+use crate::diagnostic::{SqlResult, mistake};
+
+pub(crate) struct Table {
+    pub(crate) name: String,
+    /// Stored and computed columns, in the order declared.
+    pub(crate) schema: SchemaRef,
+    /// Each of them, in terms of the stored ones.
+    pub(crate) columns: Vec<Expr>,
+    pub(crate) stored: TableShape,
+    pub(crate) watermark: Option<TableWatermark>,
+    pub(crate) connector: Arc<dyn Connector>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct TableWatermark {
+    pub(crate) column: usize,
+    pub(crate) delay: i64,
+}
+
+impl TableSource for Table {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+}
+
+pub(crate) enum Entry {
+    Table(Arc<Table>),
+    View(Box<LogicalPlan>),
+}
+
+#[derive(Default)]
+pub(crate) struct Catalog(BTreeMap<String, Entry>);
+
+impl Catalog {
+    pub(crate) fn create(&mut self, name: &Ident, if_not_exists: bool, entry: Entry) -> SqlResult<()> {
+        if self.0.contains_key(&name.value) && !if_not_exists {
+            return Err(mistake(name.span, format_args!("`{}` already exists", name.value)));
+        }
+        self.0.entry(name.value.clone()).or_insert(entry);
+        Ok(())
+    }
+
+    pub(crate) fn drop(&mut self, name: &Ident, is_view: bool, if_exists: bool) -> SqlResult<()> {
+        if if_exists && !self.0.contains_key(&name.value) {
+            return Ok(());
+        }
+        if matches!(self.get(name, [])?, Entry::View(_)) != is_view {
+            return Err(mistake(
+                name.span,
+                format_args!("`{}` is not a {}", name.value, if is_view { "view" } else { "table" }),
+            ));
+        }
+        self.0.remove(&name.value);
+        Ok(())
+    }
+
+    /// `others` are further names that might have been meant.
+    pub(crate) fn get<'a>(
+        &'a self,
+        name: &Ident,
+        others: impl IntoIterator<Item = &'a str>,
+    ) -> SqlResult<&'a Entry> {
+        self.0.get(&name.value).ok_or_else(|| {
+            let hint = did_you_mean(&name.value, self.0.keys().map(String::as_str).chain(others));
+            mistake(name.span, format_args!("unknown table `{}`{hint}", name.value))
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Mistakes in a script, and how they are shown.
+
+use std::fmt::Display;
+
+use datafusion_common::DataFusionError;
+use sqlparser::tokenizer::Span;
+use tidemill_formats::text::printable;
+use tidemill_runtime::Error;
+
+/// The most characters of a line that are shown on either side of a mistake.
+const CONTEXT_CHARS: usize = 60;
+
+pub(crate) type SqlResult<T> = Result<T, SqlError>;
+
+#[derive(Debug)]
+pub(crate) struct SqlError {
+    pub(crate) message: String,
+    /// Empty if the place is not known yet.
+    pub(crate) span: Span,
+}
+
+/// A mistake at `span`.
+pub(crate) fn mistake(span: Span, message: impl Display) -> SqlError {
+    SqlError { message: message.to_string(), span }
+}
+
+/// Something that Flink has and Tidemill does not.
+pub(crate) fn unsupported(span: Span, what: impl Display) -> SqlError {
+    mistake(span, format_args!("{what} is not supported"))
+}
+
+impl From<DataFusionError> for SqlError {
+    fn from(cause: DataFusionError) -> Self {
+        mistake(Span::empty(), cause.strip_backtrace())
+    }
+}
+
+impl From<Error> for SqlError {
+    fn from(cause: Error) -> Self {
+        mistake(Span::empty(), cause)
+    }
+}
+
+impl SqlError {
+    /// Places it at `span`, unless it has a place.
+    pub(crate) fn or_at(self, span: Span) -> Self {
+        if self.span == Span::empty() { Self { span, ..self } } else { self }
+    }
+
+    /// The message with its line and column, and that line of the script as it was written.
+    pub(crate) fn render(&self, name: &str, script: &str) -> Error {
+        let (start, end, message) = (self.span.start, self.span.end, printable(&self.message));
+        let Some(line) = (start.line as usize).checked_sub(1).and_then(|line| script.split('\n').nth(line))
+        else {
+            return Error::refused(format_args!("{name}: {message}"));
+        };
+        let line: Vec<char> = line.trim_end().chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+        let at = (start.column as usize).saturating_sub(1).min(line.len());
+        let (from, to) = (at.saturating_sub(CONTEXT_CHARS), line.len().min(at + CONTEXT_CHARS));
+        let width =
+            if end.line == start.line { end.column.saturating_sub(start.column) as usize } else { to - at };
+        Error::refused(format_args!(
+            "{name}, line {}, column {}: {message}\n  | {}\n  | {}{}",
+            start.line,
+            start.column,
+            line[from..to].iter().collect::<String>(),
+            " ".repeat(at - from),
+            "^".repeat(width.min(to - at).max(1)),
+        ))
+    }
+}

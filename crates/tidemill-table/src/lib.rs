@@ -1,0 +1,25 @@
+//! Flink SQL, from text to a job that the runtime can run.
+//!
+//! `syntax` parses a script, `bind` resolves its names and Flink's types into DataFusion's logical
+//! plans, and `plan` optimises those with DataFusion and turns them into a graph of operators.
+//!
+//! This crate is internal to Tidemill; `tidemill` re-exports what is public.
+
+mod bind;
+mod catalog;
+mod diagnostic;
+mod functions;
+mod job;
+mod plan;
+mod reference;
+mod report;
+mod script;
+mod settings;
+mod syntax;
+
+pub use job::{Job, JobHandle, OpenJob};
+pub use reference::reference_pages;
+pub use report::{OperatorCounts, Report, Watermark};
+pub use script::Script;
+pub use settings::Mode;
+pub use tidemill_connectors::PrintFormat;

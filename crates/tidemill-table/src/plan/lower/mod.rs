@@ -1,0 +1,256 @@
+//! From logical plans to a graph of operators, and to the text that explains it.
+
+mod window;
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, FetchType, LogicalPlan, SkipType};
+use datafusion_optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
+use datafusion_optimizer::optimize_projections::OptimizeProjections;
+use datafusion_optimizer::{Optimizer, OptimizerContext};
+use sqlparser::tokenizer::Span;
+use tidemill_columnar::{Filter, Limit, SortKey, TopRows, Union};
+use tidemill_connectors::{Console, SinkRequest};
+use tidemill_formats::text::printable;
+use tidemill_runtime::{Boundedness, Error, Graph, Input, NodeId};
+
+use super::node::WindowNode;
+use super::physical::{batch_schema, compile, projection};
+use super::scans::Scans;
+use super::values::Constants;
+use super::{Destination, Output, column, describe};
+use crate::Mode;
+use crate::diagnostic::{SqlError, SqlResult, mistake};
+
+pub(crate) struct Lowered {
+    pub(crate) graph: Graph,
+    /// Streaming or batch.
+    pub(crate) mode: Mode,
+    pub(crate) boundedness: Boundedness,
+    pub(crate) steps: String,
+}
+
+/// One job that gives all `outputs`.
+pub(crate) fn lower(outputs: &[Output], mode: Mode, console: &Console) -> SqlResult<Lowered> {
+    // No rule here moves or reorders a filter: one may guard a division, or have to follow a watermark.
+    let optimizer = Optimizer::with_rules(vec![
+        Arc::new(CommonSubexprEliminate::new()),
+        Arc::new(OptimizeProjections::new()),
+    ]);
+    let plans = outputs
+        .iter()
+        .map(|output| optimizer.optimize(output.plan.clone(), &OptimizerContext::new(), |_, _| {}));
+    let plans = plans.collect::<Result<Vec<_>, _>>()?;
+    let mut scans = Scans::default();
+    plans.iter().for_each(|plan| scans.survey(plan, false));
+    let (boundedness, table) = scans.least_bounded().unwrap_or((Boundedness::Bounded, ""));
+    let mode = match (mode, boundedness) {
+        (Mode::Batch, Boundedness::Unbounded) => {
+            return Err(mistake(
+                Span::empty(),
+                format_args!("batch mode needs input that ends, and `{table}` does not"),
+            ));
+        }
+        (Mode::Batch, _) | (Mode::Auto, Boundedness::Bounded) => Mode::Batch,
+        _ => Mode::Streaming,
+    };
+    let endless = mode == Mode::Streaming && boundedness != Boundedness::Bounded;
+    let mut lowering =
+        Lowering { graph: Graph::default(), scans, streaming: mode == Mode::Streaming, steps: String::new() };
+    for (output, plan) in outputs.iter().zip(&plans) {
+        let request = SinkRequest { overwrite: false, partition: None, endless, console };
+        lowering
+            .output(output, plan, request, boundedness, outputs.len() == 1)
+            .map_err(|error| error.or_at(output.span))?;
+    }
+    Ok(Lowered { graph: lowering.graph, mode, boundedness, steps: lowering.steps })
+}
+
+struct Lowering<'a> {
+    graph: Graph,
+    scans: Scans<'a>,
+    streaming: bool,
+    steps: String,
+}
+
+/// Where a step stands in its job.
+#[derive(Clone, Copy)]
+struct Place {
+    depth: usize,
+    /// Nothing in the job has a use for rows that do not pass this step.
+    feeds_everything: bool,
+}
+
+impl Place {
+    fn below(self) -> Self {
+        Self { depth: self.depth + 1, feeds_everything: false }
+    }
+}
+
+fn needs_batch_mode(span: Span, what: &str, alternative: &str) -> SqlError {
+    mistake(span, format_args!("{what}, which streaming mode does not support; {alternative}"))
+}
+
+fn index_of(expr: &Expr, schema: &DFSchema) -> SqlResult<usize> {
+    Ok(schema.index_of_column(expr.try_as_col().ok_or_else(|| Error::internal("expected a column"))?)?)
+}
+
+impl Lowering<'_> {
+    /// Adds a step to the explanation. Its lines after the first are notes on it.
+    fn explain(&mut self, place: Place, text: &str) {
+        for (index, line) in text.split('\n').enumerate() {
+            self.steps += &format!(
+                "{}{}{}\n",
+                "  ".repeat(place.depth),
+                if index == 0 { "" } else { "  · " },
+                printable(line)
+            );
+        }
+    }
+
+    fn output(
+        &mut self,
+        output: &Output,
+        plan: &LogicalPlan,
+        request: SinkRequest<'_>,
+        input: Boundedness,
+        is_alone: bool,
+    ) -> SqlResult<()> {
+        let (name, sink, text) = match &output.destination {
+            Destination::Console => (
+                "result",
+                request.console.sink(&batch_schema(output.plan.schema()), request.endless)?,
+                "Print the result".to_owned(),
+            ),
+            Destination::Table { table, overwrite, partition } => {
+                if *overwrite && input == Boundedness::Unbounded {
+                    return Err(mistake(
+                        output.span,
+                        "INSERT OVERWRITE needs input that ends; use INSERT INTO",
+                    ));
+                }
+                let (sink, promise) = table.connector.sink(&SinkRequest {
+                    overwrite: *overwrite,
+                    partition: partition.clone(),
+                    ..request
+                })?;
+                let verb = if *overwrite { "Overwrite" } else { "Write" };
+                (
+                    &*table.name,
+                    sink,
+                    format!("{verb} {}: {}\ndelivery: {promise}", table.name, table.connector.describe()),
+                )
+            }
+        };
+        self.explain(Place { depth: 0, feeds_everything: false }, &text);
+        let rows = self.step(plan, Place { depth: 1, feeds_everything: is_alone })?;
+        self.graph.sink(name, Input::local(rows), sink);
+        Ok(())
+    }
+
+    fn step(&mut self, plan: &LogicalPlan, place: Place) -> SqlResult<NodeId> {
+        let schema = batch_schema(plan.schema());
+        Ok(match plan {
+            LogicalPlan::TableScan(scan) => {
+                let (node, shared, text) = self.scans.node(scan, &mut self.graph, self.streaming)?;
+                self.explain(place, &text);
+                let wanted: Vec<_> = schema.fields().iter().map(|field| column(field.name())).collect();
+                self.graph.step("columns", &[node], projection(&wanted, &shared, schema)?)
+            }
+            LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => {
+                let rows =
+                    if let LogicalPlan::Values(values) = plan { &values.values[..] } else { &[Vec::new()] };
+                self.explain(
+                    place,
+                    &format!("Values: {} row{}", rows.len(), if rows.len() == 1 { "" } else { "s" }),
+                );
+                self.graph.source("VALUES", Arc::new(Constants::new(rows, schema)?))
+            }
+            LogicalPlan::Projection(step) => {
+                let computed = step
+                    .expr
+                    .iter()
+                    .zip(schema.fields())
+                    .filter(|(expr, _)| (*expr).clone().unalias_nested().data.try_as_col().is_none());
+                let computed: Vec<_> = computed
+                    .map(|(expr, field)| (describe(expr), field.name()))
+                    .map(|(text, name)| if text == *name { text } else { format!("{text} AS {name}") })
+                    .collect();
+                if !computed.is_empty() {
+                    self.explain(place, &format!("Compute {}", computed.join(", ")));
+                }
+                let input = self.step(
+                    &step.input,
+                    Place { depth: place.depth + usize::from(!computed.is_empty()), ..place },
+                )?;
+                self.graph.step("projection", &[input], projection(&step.expr, step.input.schema(), schema)?)
+            }
+            LogicalPlan::Filter(step) => {
+                self.explain(place, &format!("Keep rows where {}", describe(&step.predicate)));
+                let input = self.step(&step.input, place.below())?;
+                self.graph.step("filter", &[input], Filter(compile(&step.predicate, step.input.schema())?))
+            }
+            LogicalPlan::Union(step) => {
+                self.explain(place, "Union");
+                let inputs = step
+                    .inputs
+                    .iter()
+                    .map(|input| self.step(input, place.below()))
+                    .collect::<SqlResult<Vec<_>>>()?;
+                self.graph.step("union", &inputs, Union(schema))
+            }
+            LogicalPlan::Sort(step) => self.sort(step, place)?,
+            LogicalPlan::Limit(step) => {
+                let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
+                    (step.get_skip_type()?, step.get_fetch_type()?)
+                else {
+                    return Err(Error::internal("a limit is not constant").into());
+                };
+                self.explain(
+                    place,
+                    &format!(
+                        "Skip {skip} rows and take {}, on one worker",
+                        fetch.map_or("the rest".to_owned(), |rows| rows.to_string())
+                    ),
+                );
+                let input = Input::gathered(self.step(&step.input, place.below())?);
+                self.graph.operator("limit", vec![input], move || {
+                    Ok(Limit::new(skip, fetch, place.feeds_everything))
+                })
+            }
+            _ => {
+                let node = WindowNode::of(plan)
+                    .ok_or_else(|| Error::internal(format_args!("no operator runs {}", plan.display())))?;
+                self.window(node, schema, place)?
+            }
+        })
+    }
+
+    fn sort(&mut self, step: &datafusion_expr::Sort, place: Place) -> SqlResult<NodeId> {
+        if self.streaming {
+            return Err(needs_batch_mode(
+                Span::empty(),
+                "ORDER BY has to see all rows",
+                "remove it, or use --mode batch",
+            ));
+        }
+        let keys = step.expr.iter().map(|key| {
+            Ok(SortKey {
+                column: index_of(&key.expr, step.input.schema())?,
+                options: SortOptions::new(!key.asc, key.nulls_first),
+            })
+        });
+        let (keys, fetch) = (keys.collect::<SqlResult<Vec<_>>>()?, step.fetch);
+        let names: Vec<_> =
+            step.expr.iter().map(|key| describe(&key.expr) + if key.asc { "" } else { " DESC" }).collect();
+        let kept = fetch.map_or("every row".to_owned(), |rows| format!("the first {rows} rows"));
+        self.explain(
+            place,
+            &format!("Sort by {}, on one worker\nstate: {kept}, until the input ends", names.join(", ")),
+        );
+        let input = Input::gathered(self.step(&step.input, place.below())?);
+        Ok(self.graph.operator("sort", vec![input], move || Ok(TopRows::new(keys.clone(), fetch))))
+    }
+}

@@ -1,0 +1,175 @@
+//! The operators of a window node.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion_common::DFSchema;
+use tidemill_columnar::aggregate::{Aggregate, Function};
+use tidemill_columnar::window::{AssignWindows, Unnest, WindowAggregate, Windowing};
+use tidemill_formats::types;
+use tidemill_runtime::time::Aligned;
+use tidemill_runtime::{Input, NodeId};
+
+use super::{Lowering, Place, index_of, needs_batch_mode};
+use crate::diagnostic::{SqlResult, mistake};
+use crate::functions::collections;
+use crate::plan::describe::describe_window;
+use crate::plan::node::{Kind, Spec, Window, WindowNode};
+use crate::plan::physical::{batch_schema, projection};
+use crate::plan::roles::role_of;
+use crate::plan::{column, columns_of};
+
+/// The most windows that one row is copied into, where no aggregate spares the copies.
+const MAX_COPIES: u64 = 100_000;
+
+impl Lowering<'_> {
+    pub(super) fn window(&mut self, node: &WindowNode, schema: SchemaRef, place: Place) -> SqlResult<NodeId> {
+        let (spec, input_schema) = (&node.spec, node.input.schema());
+        let attached = matches!(spec.kind, Kind::Aggregate { attached: true, .. });
+        self.check_time(node, attached)?;
+        let windowing = if attached { Windowing::Attached } else { spec.window.windowing };
+        let name =
+            describe_window(Window { windowing, ..spec.window }, spec.time.as_deref().unwrap_or_default());
+        self.explain(place, &self.explanation(spec, windowing, &name));
+        let input = self.step(&node.input, place.below())?;
+        let index = |name: &String| index_of(&column(name), input_schema);
+        let (time, keys) = (
+            spec.time.as_ref().map_or(Ok(0), index)?,
+            spec.keys.iter().map(index).collect::<SqlResult<_>>()?,
+        );
+        let mut plan =
+            WindowAggregate { windowing, zone: spec.window.zone, time, keys, aggregates: Vec::new(), schema };
+        match (&spec.kind, windowing) {
+            (Kind::Aggregate { aggregates, .. }, _) => {
+                for found in aggregates {
+                    let argument = found
+                        .argument
+                        .as_ref()
+                        .map(index)
+                        .transpose()?
+                        .map(|column| (column, input_schema.field(column).data_type().clone()));
+                    let (label, output) = (found.label.clone(), found.output.clone());
+                    plan.aggregates.push(Aggregate {
+                        label,
+                        function: found.function,
+                        distinct: found.distinct,
+                        argument,
+                        output,
+                    });
+                }
+                Ok(plan.add_to(&mut self.graph, &name, input))
+            }
+            (Kind::Rows, Windowing::Aligned(windows)) => {
+                self.copy_into_windows(windows, plan, spec, &name, input)
+            }
+            (Kind::Rows, _) => self.gather_into_sessions(plan, input_schema, &name, input),
+        }
+    }
+
+    fn check_time(&self, node: &WindowNode, attached: bool) -> SqlResult<()> {
+        match &node.spec.time {
+            _ if !self.streaming || attached => Ok(()),
+            None => Err(needs_batch_mode(
+                node.spec.span,
+                "grouping without a window gives a result that keeps changing",
+                "group by window_start and window_end of a window function, or use --mode batch",
+            )),
+            Some(time) if role_of(&column(time), &node.input).is_some_and(|role| role.is_event_time()) => {
+                Ok(())
+            }
+            Some(time) => Err(mistake(
+                node.spec.span,
+                format_args!(
+                    "`{time}` is not an event time: in streaming mode a window needs a column that has a WATERMARK, or an earlier window's window_time, passed on unchanged"
+                ),
+            )),
+        }
+    }
+
+    fn explanation(&self, spec: &Spec, windowing: Windowing, name: &str) -> String {
+        let by = if spec.keys.is_empty() { String::new() } else { format!(" by {}", spec.keys.join(", ")) };
+        let until = if self.streaming { "the watermark closes the window" } else { "the input ends" };
+        let Kind::Aggregate { aggregates, .. } = &spec.kind else {
+            return match windowing {
+                Windowing::Session(_) => format!(
+                    "Put rows into {name}{by}\nexchange: by key group\nstate: every row, until {until}"
+                ),
+                _ => format!("Put rows into {name}"),
+            };
+        };
+        let labels: Vec<_> = aggregates.iter().map(|aggregate| aggregate.label.as_str()).collect();
+        let (unit, combined) = match windowing {
+            Windowing::Session(_) => (" and session".to_owned(), ""),
+            Windowing::Whole => (String::new(), ", combined first where that pays"),
+            Windowing::Aligned(windows @ (Aligned::Hop { .. } | Aligned::Cumulate { .. })) => (
+                format!(" and slice of {}", crate::plan::describe_duration(windows.slice_length())),
+                ", combined first where that pays",
+            ),
+            _ => (" and window".to_owned(), ", combined first where that pays"),
+        };
+        let keeps_values =
+            aggregates.iter().any(|aggregate| aggregate.distinct || aggregate.function == Function::Collect);
+        let values = if keeps_values { ", with its distinct values" } else { "" };
+        let what =
+            if labels.is_empty() { "Group".to_owned() } else { format!("Aggregate {}", labels.join(", ")) };
+        format!(
+            "{what}{by} over {name}\nexchange: by key group{combined}\nstate: one entry for each key{unit}{values}, until {until}"
+        )
+    }
+
+    fn copy_into_windows(
+        &mut self,
+        windows: Aligned,
+        plan: WindowAggregate,
+        spec: &Spec,
+        name: &str,
+        input: NodeId,
+    ) -> SqlResult<NodeId> {
+        if windows.windows_per_row() > MAX_COPIES {
+            let problem = format!(
+                "each row would be copied into {} windows, and the limit is {MAX_COPIES}; aggregate them, or use fewer",
+                windows.windows_per_row()
+            );
+            return Err(mistake(spec.span, problem));
+        }
+        Ok(self.graph.operator(name, vec![Input::local(input)], move || {
+            Ok(AssignWindows::new(windows, plan.zone, plan.time, Arc::clone(&plan.schema)))
+        }))
+    }
+
+    /// Packs each row into one value, gathers those per session, and unpacks them.
+    fn gather_into_sessions(
+        &mut self,
+        plan: WindowAggregate,
+        input_schema: &DFSchema,
+        name: &str,
+        input: NodeId,
+    ) -> SqlResult<NodeId> {
+        let (rows, columns) = (batch_schema(input_schema), columns_of(input_schema.fields()));
+        let packed = collections::row(columns.clone());
+        let field = |data_type: &DataType| Arc::new(Field::new("rows", data_type.clone(), true));
+        let exprs: Vec<_> = columns.into_iter().map(|(_, value)| value.expr).chain([packed.expr]).collect();
+        let with_packed = Schema::new([&rows.fields()[..], &[field(&packed.data_type)]].concat());
+        let input =
+            self.graph.step("pack rows", &[input], projection(&exprs, input_schema, Arc::new(with_packed))?);
+
+        let (output, width) = (types::array(packed.data_type.clone()), rows.fields().len());
+        let keys = plan.keys.iter().map(|&key| Arc::clone(&rows.fields()[key]));
+        let gathered = Schema::new(
+            keys.chain([field(&output)])
+                .chain(plan.schema.fields()[width..].iter().cloned())
+                .collect::<Vec<_>>(),
+        );
+        let gather = Aggregate {
+            label: name.to_owned(),
+            function: Function::Gather,
+            distinct: false,
+            argument: Some((width, packed.data_type)),
+            output,
+        };
+        let unnest = Unnest(Arc::clone(&plan.schema));
+        let sessions = WindowAggregate { aggregates: vec![gather], schema: Arc::new(gathered), ..plan }
+            .add_to(&mut self.graph, name, input);
+        Ok(self.graph.step("unpack rows", &[sessions], unnest))
+    }
+}

@@ -1,0 +1,131 @@
+//! A job's tables. Each is read once, for all the columns that any scan of it needs.
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion_common::{DFSchema, DataFusionError};
+use datafusion_expr::{LogicalPlan, TableScan};
+use tidemill_columnar::AssignEventTime;
+use tidemill_columnar::window::Windowing;
+use tidemill_runtime::{Boundedness, Error, Graph, NodeId};
+
+use super::describe_duration;
+use super::node::WindowNode;
+use super::physical::projection;
+use crate::catalog::{Table, TableWatermark};
+use crate::diagnostic::SqlResult;
+
+pub(super) fn table_of(scan: &TableScan) -> Option<&Table> {
+    (&*scan.source as &dyn Any).downcast_ref()
+}
+
+struct Use<'a> {
+    table: &'a Table,
+    columns: BTreeSet<usize>,
+    /// Its watermark, if a window depends on it.
+    watermark: Option<TableWatermark>,
+    /// Its last shared node, the columns of that, and how it reads.
+    built: Option<(NodeId, DFSchema, String)>,
+}
+
+#[derive(Default)]
+pub(super) struct Scans<'a>(Vec<Use<'a>>);
+
+impl<'a> Scans<'a> {
+    /// Notes what `plan` reads.
+    pub(super) fn survey(&mut self, plan: &'a LogicalPlan, under_window: bool) {
+        if let LogicalPlan::TableScan(scan) = plan
+            && let Some(table) = table_of(scan)
+        {
+            let known = self.position(table).unwrap_or_else(|| {
+                self.0.push(Use { table, columns: BTreeSet::new(), watermark: None, built: None });
+                self.0.len() - 1
+            });
+            let used = &mut self.0[known];
+            used.columns
+                .extend(scan.projection.clone().unwrap_or_else(|| (0..table.columns.len()).collect()));
+            used.watermark = used.watermark.or(table.watermark.filter(|_| under_window));
+        }
+        let is_window =
+            WindowNode::of(plan).is_some_and(|node| node.spec.window.windowing != Windowing::Whole);
+        plan.inputs().into_iter().for_each(|input| self.survey(input, under_window || is_window));
+    }
+
+    fn position(&self, table: &Table) -> Option<usize> {
+        self.0.iter().position(|used| std::ptr::eq(used.table, table))
+    }
+
+    /// The table that is furthest from being bounded, and how far that is.
+    pub(super) fn least_bounded(&self) -> Option<(Boundedness, &str)> {
+        self.0
+            .iter()
+            .filter_map(|used| Some((used.table.connector.boundedness()?, used.table.name.as_str())))
+            .max()
+    }
+
+    /// The node that gives a scan's table, the columns that it has, and how it reads.
+    pub(super) fn node(
+        &mut self,
+        scan: &TableScan,
+        graph: &mut Graph,
+        streaming: bool,
+    ) -> SqlResult<(NodeId, DFSchema, String)> {
+        let known = table_of(scan)
+            .and_then(|table| self.position(table))
+            .ok_or_else(|| Error::internal("a scan was not surveyed"))?;
+        let used = &mut self.0[known];
+        if let Some((node, schema, _)) = &used.built {
+            return Ok((
+                *node,
+                schema.clone(),
+                format!("Read {}, shared with the scan above", used.table.name),
+            ));
+        }
+        let built = used.build(graph, streaming)?;
+        Ok(used.built.insert(built).clone())
+    }
+}
+
+impl Use<'_> {
+    fn build(&self, graph: &mut Graph, streaming: bool) -> SqlResult<(NodeId, DFSchema, String)> {
+        let (table, watermark) = (self.table, self.watermark.filter(|_| streaming));
+        let wanted: Vec<_> = self
+            .columns
+            .iter()
+            .copied()
+            .chain(watermark.map(|watermark| watermark.column))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
+        let exprs: Vec<_> = wanted.iter().map(|&column| table.columns[column].clone()).collect();
+        let is_needed =
+            |name: &str| exprs.iter().any(|expr| expr.column_refs().iter().any(|column| column.name == name));
+        let stored: Vec<_> = (0..table.stored.schema.fields().len())
+            .filter(|&column| is_needed(table.stored.schema.field(column).name()))
+            .collect();
+        let read = table.stored.schema.project(&stored).map_err(DataFusionError::from)?;
+        let schema = table.schema.project(&wanted).map_err(DataFusionError::from)?;
+
+        let names: Vec<_> = read.fields().iter().map(|field| field.name().as_str()).collect();
+        let mut text =
+            format!("Read {} ({}) from {}", table.name, names.join(", "), table.connector.describe());
+        let source = graph.source(&table.name, table.connector.source(&stored)?);
+        let compute = projection(&exprs, &read.clone().try_into()?, Arc::new(schema.clone()))?;
+        let mut node = graph.step(format!("columns of {}", table.name), &[source], compute);
+        if let Some(TableWatermark { column, delay }) = watermark {
+            text += &format!(
+                "\nwatermark for each split: {} - {}",
+                table.schema.field(column).name(),
+                describe_duration(delay)
+            );
+            let column = wanted.partition_point(|&other| other < column);
+            node = graph.step(
+                format!("event time of {}", table.name),
+                &[node],
+                AssignEventTime { column, delay },
+            );
+        }
+        Ok((node, schema.try_into()?, text))
+    }
+}

@@ -1,0 +1,114 @@
+//! What a job has done.
+
+use std::time::Duration;
+
+use tidemill_runtime::{OperatorReport, Role, time};
+
+use crate::plan::describe_duration;
+
+/// A job's counts, at its end or so far.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// Records read, bad ones included.
+    pub rows_in: u64,
+    /// Rows given to sinks.
+    pub rows_out: u64,
+    /// Rows that a window dropped as late. A row that two windows drop counts twice.
+    pub rows_late: u64,
+    /// Rows that `ignore-parse-errors` dropped, or kept with nulls.
+    pub rows_bad: u64,
+    /// The time since the job was opened.
+    pub elapsed: Duration,
+    /// Whether it was stopped before the end of its input.
+    pub stopped: bool,
+    /// The share of the input that has been read, from 0 to 1, if its size is known.
+    pub progress: Option<f64>,
+    /// The least watermark of the inputs that are still being read.
+    pub watermark: Option<Watermark>,
+    /// What a person should be told: late rows, bad rows, and output that was there already.
+    pub warnings: Vec<String>,
+    /// The counts of each step, inputs first.
+    pub operators: Vec<OperatorCounts>,
+}
+
+/// How far event time has come, and what holds it there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Watermark {
+    /// Milliseconds since 1970; `None` until that split has shown an event time.
+    pub millis: Option<i64>,
+    /// The file or other split that is furthest behind.
+    pub held_by: String,
+}
+
+/// The counts of one step of a job, over all workers.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OperatorCounts {
+    /// What the step is. The text is for people, and may change.
+    pub name: String,
+    /// Rows that it took.
+    pub rows_in: u64,
+    /// Rows that it passed on.
+    pub rows_out: u64,
+    /// Rows that it dropped as late.
+    pub rows_late: u64,
+    /// Bad rows that it tolerated.
+    pub rows_bad: u64,
+}
+
+impl Report {
+    pub(crate) fn new(nodes: Vec<OperatorReport>, elapsed: Duration, mut warnings: Vec<String>) -> Self {
+        let rows_into =
+            |role: Role| nodes.iter().filter(|node| node.role == role).map(|node| node.rows_in).sum();
+        let sources = || nodes.iter().filter_map(|node| node.source.as_ref());
+        let size: Option<u64> = sources().map(|source| source.size).sum();
+        let slowest = sources().filter_map(|source| source.held_by.clone()).min();
+        warnings.extend(nodes.iter().flat_map(|node| [late_warning(node), bad_warning(node)]).flatten());
+        Self {
+            rows_in: rows_into(Role::Source),
+            rows_out: rows_into(Role::Sink),
+            rows_late: nodes.iter().map(|node| node.late).sum(),
+            rows_bad: nodes.iter().map(|node| node.bad).sum(),
+            elapsed,
+            stopped: false,
+            progress: size
+                .map(|size| sources().map(|source| source.done).sum::<u64>() as f64 / size.max(1) as f64),
+            watermark: slowest.map(|(millis, held_by)| Watermark {
+                millis: (millis != time::START).then_some(millis),
+                held_by,
+            }),
+            warnings,
+            operators: nodes
+                .into_iter()
+                .map(|node| OperatorCounts {
+                    name: node.name,
+                    rows_in: node.rows_in,
+                    rows_out: node.rows_out,
+                    rows_late: node.late,
+                    rows_bad: node.bad,
+                })
+                .collect(),
+        }
+    }
+}
+
+fn late_warning(node: &OperatorReport) -> Option<String> {
+    let delay = describe_duration(node.needed_delay.as_millis() as i64);
+    let (rows, them) = if node.late == 1 { ("row", "it") } else { ("rows", "them") };
+    (node.late > 0).then(|| {
+        format!(
+            "{} late {rows} dropped from {}; a watermark delay of {delay} would have kept {them}",
+            node.late, node.name
+        )
+    })
+}
+
+fn bad_warning(node: &OperatorReport) -> Option<String> {
+    let example = node.first_bad.as_ref()?;
+    Some(match node.bad {
+        1 => format!("1 bad row was dropped or read with nulls: {example}"),
+        rows => format!("{rows} bad rows were dropped or read with nulls, such as {example}"),
+    })
+}

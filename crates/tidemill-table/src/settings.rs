@@ -1,0 +1,81 @@
+//! What `SET` can change.
+
+use std::fmt;
+
+use tidemill_formats::Result;
+use tidemill_formats::options::{Options, Spec};
+use tidemill_formats::suggest::did_you_mean;
+use tidemill_runtime::key_group::KEY_GROUPS;
+use tidemill_runtime::time::Zone;
+
+const TIME_ZONE: Spec = Spec::or(
+    "table.local-time-zone",
+    "UTC",
+    "The zone in which a `TIMESTAMP_LTZ` is cast, formatted and put into windows, such as `Europe/Oslo` or `GMT+08:00`.",
+);
+const MODE: Spec = Spec::or(
+    "execution.runtime-mode",
+    "automatic",
+    "`automatic`, `streaming` or `batch`. `--mode` overrides it.",
+);
+const WORKERS: Spec =
+    Spec::optional("parallelism.default", "The number of workers. `--workers` overrides it.");
+const NAME: Spec = Spec::optional("pipeline.name", "What `explain` and the summary call the job.");
+
+pub(crate) const KEYS: &[Spec] = &[TIME_ZONE, MODE, WORKERS, NAME];
+
+/// How a job treats time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// As the script's `execution.runtime-mode` says, or else batch if every input is bounded.
+    #[default]
+    Auto,
+    /// Windows close as the watermark passes them, and rows that come after that are late.
+    Streaming,
+    /// Windows close at the end of input, and no row is late. Every input must end.
+    Batch,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Auto => "auto",
+            Self::Streaming => "streaming",
+            Self::Batch => "batch",
+        })
+    }
+}
+
+pub(crate) struct Settings {
+    pub(crate) zone: Zone,
+    pub(crate) mode: Mode,
+    pub(crate) workers: Option<usize>,
+    pub(crate) name: Option<String>,
+}
+
+impl Settings {
+    pub(crate) fn new(set: &Options) -> Result<Self> {
+        set.check("SET", &[KEYS])?;
+        let (zone, workers) = (set.get(&TIME_ZONE), set.get(&WORKERS));
+        let zone_name = zone.text()?;
+        let unknown_zone = || {
+            zone.refuse(format_args!(
+                "is not a time zone: '{zone_name}'{}",
+                did_you_mean(zone_name, Zone::names())
+            ))
+        };
+        let count =
+            || workers.number(&format!("from 1 to {KEY_GROUPS}"), |count| (1..=KEY_GROUPS).contains(count));
+        Ok(Self {
+            zone: Zone::parse(zone_name).ok_or_else(unknown_zone)?,
+            mode: set.get(&MODE).choice(&[
+                ("automatic", Mode::Auto),
+                ("streaming", Mode::Streaming),
+                ("batch", Mode::Batch),
+            ])?,
+            workers: workers.is_given().then(count).transpose()?,
+            name: set.get(&NAME).optional().map(str::to_owned),
+        })
+    }
+}

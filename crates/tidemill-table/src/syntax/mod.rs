@@ -1,0 +1,77 @@
+//! Flink's grammar. sqlparser reads queries, through a dialect; the other statements are read here.
+
+mod dialect;
+mod errors;
+mod statements;
+mod tokens;
+mod types;
+
+use std::collections::BTreeMap;
+
+use sqlparser::ast::{Expr, Ident, Query};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Span;
+
+pub(crate) use self::dialect::{CAST, TABLE, TRY_CAST, TYPED_LITERAL};
+pub(crate) use self::types::SqlType;
+use crate::diagnostic::SqlResult;
+
+/// The deepest that brackets, subqueries and types may nest.
+const MAX_NESTING: usize = 100;
+
+pub(crate) enum Statement {
+    CreateTable(Box<CreateTable>),
+    CreateView {
+        name: Ident,
+        if_not_exists: bool,
+        columns: Vec<Ident>,
+        query: Box<Query>,
+    },
+    Drop {
+        name: Ident,
+        is_view: bool,
+        if_exists: bool,
+    },
+    Set(Setting),
+    Reset(Option<Ident>),
+    Select(Box<Query>),
+    /// One `INSERT`, or a statement set.
+    Inserts(Vec<Insert>),
+}
+
+/// `'key' = 'value'`.
+pub(crate) struct Setting {
+    pub(crate) key: Ident,
+    pub(crate) value: Ident,
+}
+
+pub(crate) struct CreateTable {
+    pub(crate) name: Ident,
+    pub(crate) if_not_exists: bool,
+    pub(crate) columns: Vec<(Ident, ColumnKind)>,
+    pub(crate) watermark: Option<(Ident, Expr)>,
+    pub(crate) primary_key: Vec<Ident>,
+    pub(crate) partitioned_by: Vec<Ident>,
+    pub(crate) options: Vec<Setting>,
+}
+
+pub(crate) enum ColumnKind {
+    Stored(SqlType),
+    Computed(Box<Expr>),
+}
+
+pub(crate) struct Insert {
+    pub(crate) table: Ident,
+    pub(crate) overwrite: bool,
+    pub(crate) partition: Vec<(Ident, Expr)>,
+    pub(crate) columns: Vec<Ident>,
+    pub(crate) query: Box<Query>,
+}
+
+/// The statements of `script`, each with the place of its first word.
+pub(crate) fn parse(script: &str, variables: &BTreeMap<String, String>) -> SqlResult<Vec<(Span, Statement)>> {
+    let tokens = tokens::tokenize(script, variables)?;
+    let parser = Parser::new(&dialect::Flink).with_recursion_limit(MAX_NESTING);
+    let mut parser = parser.with_tokens_with_locations(tokens.clone());
+    statements::script(&mut parser).map_err(|error| errors::explain(error, &tokens, parser.index()))
+}

@@ -1,0 +1,137 @@
+//! Tokens, with `${NAME}` filled in. A value goes in after the script has been cut into tokens,
+//! so whatever it holds, it stays one string, name or number.
+
+use std::collections::BTreeMap;
+
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
+use tidemill_formats::suggest::did_you_mean;
+
+use super::dialect::Flink;
+use crate::diagnostic::{SqlResult, mistake};
+
+const MAX_SCRIPT_BYTES: usize = 4 << 20;
+/// A chain such as `a + b + …` parses without recursion, but into a tree that is walked with it.
+const MAX_CHAIN_TOKENS: usize = 50_000;
+
+pub(super) fn tokenize(script: &str, variables: &BTreeMap<String, String>) -> SqlResult<Vec<TokenWithSpan>> {
+    if script.len() > MAX_SCRIPT_BYTES {
+        return Err(mistake(
+            Span::empty(),
+            format_args!("the script is longer than the limit of {} MiB", MAX_SCRIPT_BYTES >> 20),
+        ));
+    }
+    let raw = Tokenizer::new(&Flink, script).tokenize_with_location();
+    let raw = raw
+        .map_err(|error| mistake(Span::new(error.location, error.location), error.message.to_lowercase()))?;
+    let (mut tokens, mut rest) = (Vec::new(), &raw[..]);
+    while let [TokenWithSpan { token, span }, after @ ..] = rest {
+        let span = *span;
+        rest = after;
+        let token = match (token.clone(), after) {
+            (
+                Token::Placeholder(dollar),
+                [open, TokenWithSpan { token: Token::Word(name), .. }, close, after @ ..],
+            ) if dollar == "$" && open.token == Token::LBrace && close.token == Token::RBrace => {
+                rest = after;
+                let span = span.union(&close.span);
+                tokens.extend(
+                    bare_value(&lookup(&name.value, variables, span)?)
+                        .map(|token| TokenWithSpan::new(token, span)),
+                );
+                continue;
+            }
+            (Token::SingleQuotedString(text) | Token::UnicodeStringLiteral(text), _) => {
+                Token::SingleQuotedString(fill(&text, variables, span)?)
+            }
+            (Token::Word(word), _) if word.quote_style.is_some() => {
+                Token::make_word(&fill(&word.value, variables, span)?, word.quote_style)
+            }
+            (Token::DoubleQuotedString(_), _) => {
+                return Err(mistake(
+                    span,
+                    "double quotes mean nothing here: write 'text', or a `name` in backticks",
+                ));
+            }
+            (Token::Whitespace(Whitespace::MultiLineComment(comment)), _)
+                if comment.starts_with('+') && comment.to_uppercase().contains("OPTIONS") =>
+            {
+                return Err(mistake(
+                    span,
+                    "OPTIONS hints are not supported; put the options in CREATE TABLE",
+                ));
+            }
+            (Token::Whitespace(_), _) => continue,
+            // `>>` closes two type brackets.
+            (Token::ShiftRight, _) => {
+                tokens.push(TokenWithSpan::new(Token::Gt, span));
+                Token::Gt
+            }
+            (token, _) => token,
+        };
+        tokens.push(TokenWithSpan::new(token, span));
+    }
+    check_chains(&tokens).map(|()| tokens)
+}
+
+fn check_chains(tokens: &[TokenWithSpan]) -> SqlResult<()> {
+    let (mut length, mut outer) = (0, Vec::new());
+    for TokenWithSpan { token, span } in tokens {
+        length += 1;
+        match token {
+            Token::LParen | Token::LBracket => outer.push(length),
+            Token::RParen | Token::RBracket => length = outer.pop().unwrap_or(length),
+            Token::Comma | Token::SemiColon => length = outer.last().copied().unwrap_or(0),
+            _ => {}
+        }
+        if length > MAX_CHAIN_TOKENS {
+            return Err(mistake(
+                *span,
+                format_args!("this expression is longer than the limit of {MAX_CHAIN_TOKENS} tokens"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// A variable outside quotes is a number if it looks like one, and otherwise a name.
+fn bare_value(value: &str) -> impl Iterator<Item = Token> {
+    let digits = value.strip_prefix('-').unwrap_or(value);
+    let is_number =
+        digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') && digits.parse::<f64>().is_ok();
+    let token =
+        if is_number { Token::Number(digits.to_owned(), false) } else { Token::make_word(value, Some('`')) };
+    match is_number && digits != value {
+        true => vec![Token::LParen, Token::Minus, token, Token::RParen].into_iter(),
+        false => vec![token].into_iter(),
+    }
+}
+
+/// Fills in the variables in quoted text. `$${` stands for `${` itself.
+fn fill(text: &str, variables: &BTreeMap<String, String>, span: Span) -> SqlResult<String> {
+    let (mut filled, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            filled.extend([before, "${"]);
+            rest = after;
+            continue;
+        }
+        let (name, after) = after
+            .split_once('}')
+            .ok_or_else(|| mistake(span, "`${` has no `}`; write `$${` for the text itself"))?;
+        filled.extend([before, &lookup(name, variables, span)?]);
+        rest = after;
+    }
+    Ok(filled + rest)
+}
+
+fn lookup(name: &str, variables: &BTreeMap<String, String>, span: Span) -> SqlResult<String> {
+    variables.get(name).cloned().or_else(|| std::env::var(name).ok()).ok_or_else(|| {
+        let hint = did_you_mean(name, variables.keys().map(String::as_str));
+        mistake(
+            span,
+            format_args!(
+                "variable `{name}` is not set: pass --var {name}=VALUE, or set it in the environment{hint}"
+            ),
+        )
+    })
+}
