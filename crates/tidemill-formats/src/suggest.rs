@@ -1,6 +1,6 @@
 //! "Did you mean" for names.
 
-/// The candidate that `name` is most likely a slip for, if any is close.
+/// The candidate that `name` is most likely a slip for, if any is close; of equals, the first.
 pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     let limit = (name.chars().count() / 3).clamp(1, 4);
@@ -8,7 +8,10 @@ pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) 
         candidates.into_iter().filter(|candidate| candidate.len().abs_diff(name.len()) <= 4 * limit);
     let distances =
         distances.map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate));
-    distances.filter(|(distance, _)| *distance <= limit).min().map(|(_, candidate)| candidate)
+    distances
+        .filter(|(distance, _)| *distance <= limit)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
 }
 
 /// `"; did you mean X?"`, or nothing.

@@ -14,7 +14,7 @@ use super::Files;
 use super::compression::Compressor;
 
 enum Encoder {
-    Text { format: Arc<dyn TextFormat>, out: Compressor, written: usize },
+    Text { format: Arc<dyn TextFormat>, out: Box<Compressor>, written: usize },
     Parquet(Box<ParquetWriter<File>>),
 }
 
@@ -44,7 +44,7 @@ impl PartFile {
         let encoder = match &table.format {
             Format::Text(format) => {
                 let out = table.compression.writer(file).map_err(|cause| table.cannot_write(cause))?;
-                Encoder::Text { format: Arc::clone(format), out, written: 0 }
+                Encoder::Text { format: Arc::clone(format), out: Box::new(out), written: 0 }
             }
             Format::Parquet(format) => Encoder::Parquet(Box::new(
                 ParquetWriter::new(*format, file, schema).map_err(|cause| table.cannot_encode(cause))?,

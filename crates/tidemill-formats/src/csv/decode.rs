@@ -96,7 +96,10 @@ impl Decoder<'_> {
         let is_null_literal =
             self.format.null_literal.as_ref().is_some_and(|literal| literal.as_bytes() == text);
         let pushed = match column.kind {
-            _ if is_null_literal || (text.is_empty() && self.format.empty_as_null) => Ok(column.push_null()),
+            _ if is_null_literal || (text.is_empty() && self.format.empty_as_null) => {
+                column.push_null();
+                Ok(())
+            }
             Kind::Array | Kind::Row => self.nested(text, column)?,
             _ => column.push_text(text),
         };
@@ -122,6 +125,7 @@ impl Decoder<'_> {
         for (index, part) in text.split(delimiter).enumerate().filter(|_| is_row || !text.is_empty()) {
             self.value(part.as_bytes(), &mut column.children[if is_row { index } else { 0 }])?;
         }
-        Ok(Ok(column.end_nested()))
+        column.end_nested();
+        Ok(Ok(()))
     }
 }

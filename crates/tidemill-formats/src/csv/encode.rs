@@ -11,7 +11,8 @@ pub(super) fn header(format: &Csv, schema: &Schema, out: &mut Vec<u8>) -> Result
         out.extend((index > 0).then_some(format.dialect.delimiter));
         field(format, column.name().as_bytes(), out)?;
     }
-    Ok(out.push(b'\n'))
+    out.push(b'\n');
+    Ok(())
 }
 
 pub(super) fn encode(format: &Csv, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
@@ -71,14 +72,15 @@ impl Values {
     fn write(&self, format: &Csv, row: usize, out: &mut Vec<u8>) -> Result<()> {
         match &self.shape {
             _ if self.is_null(row) => {
-                Ok(out.extend_from_slice(format.null_literal.as_deref().unwrap_or("").as_bytes()))
+                out.extend_from_slice(format.null_literal.as_deref().unwrap_or("").as_bytes());
             }
-            Shape::Plain(write) => Ok(write(row, out)),
+            Shape::Plain(write) => write(row, out),
             Shape::Array(offsets, items) => {
-                parts(format, (offsets[row]..offsets[row + 1]).map(|item| (&**items, item as usize)), out)
+                parts(format, (offsets[row]..offsets[row + 1]).map(|item| (&**items, item as usize)), out)?
             }
-            Shape::Row(fields) => parts(format, fields.iter().map(|field| (field, row)), out),
+            Shape::Row(fields) => parts(format, fields.iter().map(|field| (field, row)), out)?,
         }
+        Ok(())
     }
 }
 
@@ -110,7 +112,8 @@ fn field(format: &Csv, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
     let needs_quotes = text.iter().any(|&byte| breaks_record(byte) || is_special(byte))
         || matches!(text, [] | [b' ' | b'\t' | b'#', ..] | [.., b' ' | b'\t']);
     if !needs_quotes {
-        return Ok(out.extend_from_slice(text));
+        out.extend_from_slice(text);
+        return Ok(());
     }
     out.extend(dialect.quote);
     for (index, &byte) in text.iter().enumerate() {
@@ -129,5 +132,6 @@ fn field(format: &Csv, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
         }
         out.push(byte);
     }
-    Ok(out.extend(dialect.quote))
+    out.extend(dialect.quote);
+    Ok(())
 }

@@ -214,7 +214,10 @@ impl Decoder<'_> {
                 .skip_value(0)
                 .map(|()| Err(if token == b'{' { "it is an object" } else { "it is an array" }))?,
             (_, kind) => match (self.json.word()?, kind) {
-                (b"null", _) => Ok(column.push_null()),
+                (b"null", _) => {
+                    column.push_null();
+                    Ok(())
+                }
                 (number, Kind::Integer { min, max }) => parse_truncated(number).and_then(|value| {
                     (min..=max).contains(&value).then(|| column.push_integer(value)).ok_or("out of range")
                 }),

@@ -30,7 +30,10 @@ impl<'a> Values<'a> {
         let write_present: Write<'a> = match array.data_type() {
             DataType::Utf8 => {
                 let strings = array.as_string::<i32>().clone();
-                Box::new(move |row, out| Ok(string(strings.value(row).as_bytes(), out)))
+                Box::new(move |row, out| {
+                    string(strings.value(row).as_bytes(), out);
+                    Ok(())
+                })
             }
             DataType::Struct(_) => object(format, array.as_struct())?,
             DataType::Map(..) => map(format, array.as_map())?,
@@ -43,7 +46,8 @@ impl<'a> Values<'a> {
                         items.write(item as usize, out)?;
                         out.push(b',');
                     }
-                    Ok(close(b']', out))
+                    close(b']', out);
+                    Ok(())
                 })
             }
             scalar => {
@@ -72,7 +76,11 @@ impl<'a> Values<'a> {
     }
 
     fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
-        if self.is_null(row) { Ok(out.extend_from_slice(b"null")) } else { (self.write_present)(row, out) }
+        if !self.is_null(row) {
+            return (self.write_present)(row, out);
+        }
+        out.extend_from_slice(b"null");
+        Ok(())
     }
 }
 
@@ -98,7 +106,8 @@ fn object<'a>(format: &'a Json, array: &StructArray) -> Result<Write<'a>> {
             values.write(row, out)?;
             out.push(b',');
         }
-        Ok(close(b'}', out))
+        close(b'}', out);
+        Ok(())
     }))
 }
 
@@ -125,7 +134,8 @@ fn map<'a>(format: &'a Json, array: &MapArray) -> Result<Write<'a>> {
             values.write(entry, out)?;
             out.push(b',');
         }
-        Ok(close(b'}', out))
+        close(b'}', out);
+        Ok(())
     }))
 }
 

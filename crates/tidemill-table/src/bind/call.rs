@@ -29,8 +29,7 @@ pub(super) struct Invocation<'a> {
 impl<'a> Invocation<'a> {
     pub(super) fn new(function: &'a Function) -> SqlResult<Self> {
         let (name, span) = (function.name.to_string(), function.name.span());
-        let name =
-            if name.starts_with('$') { name } else { name.replace('`', "").replace('$', "").to_uppercase() };
+        let name = if name.starts_with('$') { name } else { name.replace('`', "").to_uppercase() };
         let mut call = Self {
             name,
             span,

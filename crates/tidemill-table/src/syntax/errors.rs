@@ -31,7 +31,7 @@ pub(super) fn explain(error: ParserError, tokens: &[TokenWithSpan], stopped_at: 
     let span = tokens.get(index).map_or(Span::empty(), |token| token.span);
     let Some(expectation) = message.strip_prefix("Expected: ") else { return mistake(span, message) };
     // A misspelt keyword is often taken for an alias, and the parser stops just after it.
-    let slip = tokens[index.saturating_sub(1)..tokens.len().min(index + 1)].iter().rev().find_map(|token| {
+    let slip = tokens[index.saturating_sub(1)..tokens.len().min(index + 1)].iter().find_map(|token| {
         match &token.token {
             Token::Word(word)
                 if word.quote_style.is_none()

@@ -1,0 +1,92 @@
+//! Pipes and signals.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Stdio};
+
+use crate::support::{Finished, Scratch};
+
+const TABLES: &str = "CREATE TABLE t (s BIGINT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts)
+      WITH ('connector' = 'filesystem', 'path' = '-', 'format' = 'csv');
+    CREATE VIEW counts AS SELECT COUNT(*) AS n FROM t GROUP BY TUMBLE(ts, INTERVAL '10' SECOND);
+    CREATE TABLE shown (n BIGINT) WITH ('connector' = 'print');
+    CREATE TABLE saved (n BIGINT) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');
+    CREATE TABLE endless (s STRING) WITH ('connector' = 'datagen', 'rows-per-second' = '100000000');";
+
+fn start(scratch: &Scratch) -> Child {
+    scratch.shell("exec tidemill run job.sql --workers 3").stdin(Stdio::piped()).spawn().unwrap()
+}
+
+fn next_line(stream: &mut impl Read) -> String {
+    let mut line = String::new();
+    BufReader::with_capacity(1, stream).read_line(&mut line).unwrap();
+    line
+}
+
+fn signal(scratch: &Scratch, name: &str, child: &Child) {
+    scratch.run(&format!("kill -{name} {}", child.id())).expect(0, "");
+}
+
+#[test]
+fn standard_input_streams_and_its_end_closes_every_window() {
+    let scratch = Scratch::new(&format!("{TABLES} SELECT * FROM counts"));
+    let mut child = start(&scratch);
+    child.stdin.as_mut().unwrap().write_all(b"1\n2\n10\n1").unwrap();
+    assert_eq!(next_line(child.stdout.as_mut().unwrap()), "{\"n\":2}\n");
+    child.stdin.take().unwrap().write_all(b"1\n3\n12").unwrap();
+    let finished = Finished::from(child.wait_with_output().unwrap());
+    finished.expect(0, "6 rows in, 2 out, 1 late");
+    assert_eq!(finished.out, "{\"n\":3}\n");
+}
+
+#[test]
+fn standard_input_can_be_a_batch_but_is_read_once() {
+    assert_eq!(
+        Scratch::new(&format!("{TABLES} SELECT SUM(s) AS n FROM t"))
+            .run("seq 100000 | tidemill run job.sql --mode batch")
+            .out,
+        "{\"n\":5000050000}\n"
+    );
+    Scratch::new(&format!("{TABLES} SELECT s FROM t; SELECT s FROM t"))
+        .run("seq 3 | tidemill run job.sql")
+        .expect(1, "only once");
+}
+
+#[test]
+fn an_interrupt_drains_and_commits_but_fires_nothing_early() {
+    for name in ["INT", "TERM"] {
+        let inserts = "INSERT INTO shown SELECT * FROM counts; INSERT INTO saved SELECT * FROM counts;";
+        let scratch = Scratch::new(&format!("{TABLES} EXECUTE STATEMENT SET BEGIN {inserts} END"));
+        let mut child = start(&scratch);
+        let mut input = child.stdin.take().unwrap();
+        input.write_all(b"1\n2\n10\n").unwrap();
+        assert_eq!(next_line(child.stdout.as_mut().unwrap()), "{\"n\":2}\n");
+        assert!(!scratch.names().contains(&"out".to_owned()));
+        signal(&scratch, name, &child);
+        let finished = Finished::from(child.wait_with_output().unwrap());
+        finished.expect(0, "windows still open were not emitted, as standard input held the watermark back");
+        assert_eq!((finished.out, scratch.run("cat out/*").out), (String::new(), "2\n".to_owned()));
+    }
+}
+
+#[test]
+fn a_second_interrupt_aborts_a_job_that_cannot_drain() {
+    let scratch = Scratch::new(&format!("{TABLES} SELECT * FROM endless"));
+    let mut child = start(&scratch);
+    // More than a pipe holds is on its way once this much has come.
+    child.stdout.as_mut().unwrap().read_exact(&mut vec![0; 4 << 20]).unwrap();
+    signal(&scratch, "INT", &child);
+    assert!(next_line(child.stderr.as_mut().unwrap()).starts_with("stopping"));
+    signal(&scratch, "INT", &child);
+    assert!(next_line(child.stderr.as_mut().unwrap()).starts_with("error: aborted"));
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn a_closed_pipe_ends_a_query_quietly_but_not_a_job_with_other_output() {
+    let status = "{ tidemill run job.sql; echo status $? >&2; } | head -n 1";
+    assert_eq!(Scratch::new(&format!("{TABLES} SELECT * FROM endless")).run(status).err, "status 0\n");
+    let inserts = "INSERT INTO shown SELECT 1 FROM endless; INSERT INTO saved SELECT 1 FROM endless;";
+    Scratch::new(&format!("{TABLES} EXECUTE STATEMENT SET BEGIN {inserts} END"))
+        .run(status)
+        .expect(0, "status 1");
+}

@@ -1,0 +1,14 @@
+//! Scripts through the public API.
+#![allow(clippy::unwrap_used)]
+
+mod bad_rows;
+mod connectors;
+mod expressions;
+mod files;
+mod formats;
+mod mistakes;
+mod queries;
+mod reference;
+mod support;
+mod window_model;
+mod windows;
