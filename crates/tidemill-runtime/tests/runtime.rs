@@ -293,3 +293,20 @@ fn a_stop_drains_and_fires_nothing_early_but_an_abort_commits_nothing() {
         assert!(abort || report[0].rows_out == sink.rows.lock().unwrap().len() as u64);
     }
 }
+
+#[test]
+fn an_endless_split_without_event_time_starves_no_other() {
+    let mut graph = Graph::default();
+    let endless = Counting { number: 0, times: 0..i64::MAX, on_read: nothing(), on_decode: nothing() };
+    let untimed = graph.source("untimed", Arc::new(Splits(vec![endless.clone(), endless])));
+    collect(&mut graph, Input::local(untimed), |time| {
+        if time < 1000 { Ok(()) } else { Err(Error::data("starved")) }
+    });
+    let timed = source(&mut graph, &[0..100], nothing(), nothing());
+    collect(
+        &mut graph,
+        Input::local(timed),
+        |time| if time < 99 { Ok(()) } else { Err(Error::data("read")) },
+    );
+    assert_eq!(open(graph, 1, usize::MAX).run().unwrap_err().to_string(), "read");
+}

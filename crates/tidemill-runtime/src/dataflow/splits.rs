@@ -41,6 +41,8 @@ pub(super) struct Splits {
     /// The splits that may have input, the one furthest behind first.
     readable: BTreeSet<Rank>,
     waiting: Vec<usize>,
+    /// Endless splits without event time, which are for ever behind, and so have to take turns.
+    had_turn: Vec<usize>,
     /// By source: the watermark and number of each split that has not ended.
     live: Vec<BTreeSet<(i64, usize)>>,
     /// When the first waiting split wants to be asked again.
@@ -68,7 +70,16 @@ impl Splits {
             }
         }
         let readable = (0..entries.len()).map(|split| (time::START, false, split)).collect();
-        Self { entries, readable, waiting: Vec::new(), live, retry_at: None, read_ahead: 0, waker }
+        Self {
+            entries,
+            readable,
+            waiting: Vec::new(),
+            had_turn: Vec::new(),
+            live,
+            retry_at: None,
+            read_ahead: 0,
+            waker,
+        }
     }
 
     pub(super) fn all_ended(&self) -> bool {
@@ -108,7 +119,7 @@ impl Splits {
 
     /// The next rows of the split that is furthest behind.
     pub(super) fn next(&mut self, max_rows: usize, pool: &DecodePool, worker: usize) -> Result<Next> {
-        while let Some(&(watermark, _, split)) = self.readable.first() {
+        while let Some((watermark, _, split)) = self.first_in_order() {
             self.read(split, max_rows, pool, worker)?;
             let entry = &mut self.entries[split];
             if let Some(task) = entry.read_ahead.front() {
@@ -133,7 +144,25 @@ impl Splits {
         let entry = &self.entries[split];
         self.live[entry.source].remove(&(before, split));
         self.live[entry.source].insert((entry.clock.watermark(), split));
-        self.readable.insert((entry.clock.watermark(), true, split));
+        if entry.clock.watermark() == time::START
+            && entry.split.as_ref().is_some_and(|split| split.size().is_none())
+        {
+            self.had_turn.push(split);
+        } else {
+            self.readable.insert((entry.clock.watermark(), true, split));
+            self.next_round();
+        }
+    }
+
+    fn next_round(&mut self) {
+        self.readable.extend(self.had_turn.drain(..).map(|split| (time::START, true, split)));
+    }
+
+    fn first_in_order(&mut self) -> Option<Rank> {
+        if self.readable.is_empty() {
+            self.next_round();
+        }
+        self.readable.first().copied()
     }
 
     /// Reads the chunk that is due, and two more for each worker that is free to decode them.
