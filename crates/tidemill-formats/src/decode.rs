@@ -95,10 +95,3 @@ impl RowsBuilder {
         })
     }
 }
-
-/// The length of the first `max_lines` whole lines of `buffer`.
-pub(crate) fn whole_lines(buffer: &[u8], max_lines: usize) -> usize {
-    let limit = (max_lines < buffer.len())
-        .then(|| memchr::memchr_iter(b'\n', buffer).nth(max_lines.saturating_sub(1)));
-    limit.flatten().or_else(|| memchr::memrchr(b'\n', buffer)).map_or(0, |newline| newline + 1)
-}

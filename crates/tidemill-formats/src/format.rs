@@ -23,6 +23,9 @@ pub trait TextFormat: LineEncoder {
     /// With `at_end`, no more input follows, or no more is worth waiting for.
     fn whole_records(&self, buffer: &[u8], max_records: usize, at_end: bool) -> usize;
 
+    /// How many lines end in `text`, which is whole records.
+    fn count_line_ends(&self, text: &[u8]) -> usize;
+
     /// Whether each file's first record is to be skipped.
     fn has_header(&self) -> bool {
         false

@@ -107,7 +107,7 @@ fn decode_in_steps(
     while start < text.len() {
         end = text.len().min(end + step);
         let length = format.whole_records(&text[start..end], usize::MAX, end == text.len());
-        let line = 1 + text[..start].iter().filter(|&&byte| byte == b'\n').count() as i64;
+        let line = 1 + format.count_line_ends(&text[..start]) as i64;
         parts.push(format.decode(&text[start..start + length], line, schema).unwrap());
         start += length;
     }

@@ -94,7 +94,7 @@ impl Framer {
             self.buffer[self.start - length..self.start].to_vec()
         };
         self.offset += length as u64;
-        self.line += memchr::memchr_iter(b'\n', &text).count() as i64;
+        self.line += self.format.count_line_ends(&text) as i64;
         text
     }
 }

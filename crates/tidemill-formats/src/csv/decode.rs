@@ -1,7 +1,7 @@
 use arrow::datatypes::SchemaRef;
 
 use super::Csv;
-use super::record::{Field, Record, without_ending};
+use super::record::{Field, Record, count_line_ends, without_ending};
 use crate::column::{Column, Kind};
 use crate::decode::RowsBuilder;
 use crate::error::Detail;
@@ -36,7 +36,7 @@ pub(super) fn decode(format: &Csv, chunk: &[u8], first_line: i64, wanted: &Schem
             }
         }
         if problem.is_none() && decoder.fields.iter().any(|field| field.quoted || field.escaped) {
-            decoder.line += memchr::memchr_iter(b'\n', record).count() as i64;
+            decoder.line += count_line_ends(record) as i64;
         }
         (at, decoder.line) = (next, decoder.line + 1);
     }

@@ -189,6 +189,10 @@ impl TextFormat for Csv {
         self.dialect.whole_records(buffer, max_records, at_end)
     }
 
+    fn count_line_ends(&self, text: &[u8]) -> usize {
+        record::count_line_ends(text)
+    }
+
     fn has_header(&self) -> bool {
         self.header
     }

@@ -1,13 +1,11 @@
 //! Where records and fields begin and end.
 //!
-//! A record with broken quotes is taken to be its first line only, so that a stray quote cannot
+//! A line ends in LF, CRLF or CR. A record with broken quotes is taken to be its first line only, so that a stray quote cannot
 //! swallow the rows after it.
 
 use std::ops::Range;
 
-use memchr::{memchr, memchr2};
-
-use crate::decode::whole_lines;
+use memchr::{memchr_iter, memchr2, memchr3, memrchr2};
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
@@ -50,7 +48,8 @@ impl Dialect {
                 // Until a quote or an escape comes, every line is a record.
                 let rest = &buffer[at..];
                 let plain = &rest[..self.find_special(rest).unwrap_or(rest.len())];
-                at += whole_lines(plain, usize::MAX);
+                let plain = plain.strip_suffix(b"\r").unwrap_or(plain);
+                at += memrchr2(b'\n', b'\r', plain).map_or(0, |last| last + 1);
             }
             match self.record(buffer, at, at_end, &mut fields) {
                 Record::Fields { next } | Record::Broken { next, .. } => (at, records) = (next, records + 1),
@@ -68,15 +67,14 @@ impl Dialect {
 
     /// Splits the record at `start` into `fields`.
     pub(super) fn record(&self, text: &[u8], start: usize, at_end: bool, fields: &mut Vec<Field>) -> Record {
-        let first_line_only =
-            |record: fn(usize, &'static str) -> Record, problem| match memchr(b'\n', &text[start..]) {
-                Some(length) => record(start + length + 1, problem),
-                None if at_end => record(text.len(), problem),
-                None => Record::Unfinished,
-            };
-        let broken = |problem| first_line_only(|next, problem| Record::Broken { next, problem }, problem);
+        let first_line = || {
+            let length = memchr2(b'\n', b'\r', &text[start..]);
+            after_line_end(text, length.map_or(text.len(), |length| start + length), at_end)
+        };
+        let broken =
+            |problem| first_line().map_or(Record::Unfinished, |next| Record::Broken { next, problem });
         if self.comments && text.get(self.after_spaces(text, start)) == Some(&b'#') {
-            return first_line_only(|next, _| Record::Comment { next }, "");
+            return first_line().map_or(Record::Unfinished, |next| Record::Comment { next });
         }
         fields.clear();
         let mut at = start;
@@ -92,11 +90,12 @@ impl Dialect {
                 at = self.plain_field(text, opening, fields);
             }
             match text.get(at) {
-                Some(b'\n') => return Record::Fields { next: at + 1 },
                 Some(&byte) if byte == self.delimiter => at += 1,
+                Some(b'\n' | b'\r') | None => {
+                    return after_line_end(text, at, at_end)
+                        .map_or(Record::Unfinished, |next| Record::Fields { next });
+                }
                 Some(_) => return broken("text follows a closing quote"),
-                None if at_end => return Record::Fields { next: at },
-                None => return Record::Unfinished,
             }
         }
     }
@@ -104,7 +103,7 @@ impl Dialect {
     fn after_spaces(&self, text: &[u8], at: usize) -> usize {
         at + text[at..]
             .iter()
-            .take_while(|&&byte| matches!(byte, b' ' | b'\t' | b'\r') && byte != self.delimiter)
+            .take_while(|&&byte| matches!(byte, b' ' | b'\t') && byte != self.delimiter)
             .count()
     }
 
@@ -123,22 +122,20 @@ impl Dialect {
     #[inline]
     fn plain_field(&self, text: &[u8], start: usize, fields: &mut Vec<Field>) -> usize {
         let (mut at, mut kept) = (start, start);
-        let escape = self.escape.unwrap_or(b'\n');
         loop {
             let rest = &text[at..];
-            at += memchr::memchr3(self.delimiter, b'\n', escape, rest).unwrap_or(rest.len());
-            if self.escape.is_none() || text.get(at) != Some(&escape) {
+            let end = memchr3(self.delimiter, b'\n', b'\r', rest).unwrap_or(rest.len());
+            let Some(escape) = self.escape.and_then(|escape| memchr::memrchr(escape, &rest[..end])) else {
+                at += end;
                 break;
-            }
-            at = text.len().min(at + 2);
+            };
+            // Escapes pair up from the left, so the last one is live if its run is odd.
+            let is_live =
+                rest[..=escape].iter().rev().take_while(|&&byte| Some(byte) == self.escape).count() % 2 == 1;
+            at = text.len().min(at + escape + 1 + usize::from(is_live));
             kept = at;
         }
-        let mut end = at;
-        if self.trim {
-            end = kept + text[kept..at].trim_ascii_end().len();
-        } else if text.get(at) != Some(&self.delimiter) && text[kept..at].ends_with(b"\r") {
-            end -= 1;
-        }
+        let end = if self.trim { kept + text[kept..at].trim_ascii_end().len() } else { at };
         fields.push(Field { span: start..end, quoted: false, escaped: kept > start });
         at
     }
@@ -171,4 +168,18 @@ impl Dialect {
 pub(super) fn without_ending(record: &[u8]) -> &[u8] {
     let line = record.strip_suffix(b"\n").unwrap_or(record);
     line.strip_suffix(b"\r").unwrap_or(line)
+}
+
+/// Where the line after the one that ends at `at` starts, unless more input could change that.
+fn after_line_end(text: &[u8], at: usize, at_end: bool) -> Option<usize> {
+    match &text[at..] {
+        [b'\r', b'\n', ..] => Some(at + 2),
+        [] | [b'\r'] => at_end.then_some(text.len()),
+        _ => Some(at + 1),
+    }
+}
+
+pub(super) fn count_line_ends(text: &[u8]) -> usize {
+    memchr_iter(b'\n', text).count()
+        + memchr_iter(b'\r', text).filter(|at| text.get(at + 1) != Some(&b'\n')).count()
 }

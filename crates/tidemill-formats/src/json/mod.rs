@@ -8,7 +8,6 @@ mod scan;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
-use crate::decode::whole_lines;
 use crate::options::{Options, Spec};
 use crate::text::{Separator, Style};
 use crate::types::{children, contains};
@@ -141,10 +140,14 @@ impl LineEncoder for Json {
 
 impl TextFormat for Json {
     fn whole_records(&self, buffer: &[u8], max_records: usize, at_end: bool) -> usize {
-        match whole_lines(buffer, max_records) {
-            0 if at_end => buffer.len(),
-            length => length,
-        }
+        let line_ends = || memchr::memchr_iter(b'\n', buffer);
+        let limit = (max_records < buffer.len()).then(|| line_ends().nth(max_records.saturating_sub(1)));
+        let last = limit.flatten().or_else(|| line_ends().next_back());
+        last.map_or(if at_end { buffer.len() } else { 0 }, |newline| newline + 1)
+    }
+
+    fn count_line_ends(&self, text: &[u8]) -> usize {
+        memchr::memchr_iter(b'\n', text).count()
     }
 
     fn checks_every_column(&self) -> bool {

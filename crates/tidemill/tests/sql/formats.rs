@@ -122,6 +122,7 @@ fn each_csv_reading_option_has_its_effect() {
             &["1,a"],
         ),
         (" 1 , a \n2, \"b,\" \n", "'csv.trim-spaces' = 'true'", &["1,a", "2,\"b,\""]),
+        ("n,s\r1,a\r2,\"b\"\r", "'csv.ignore-first-line' = 'true'", &["1,a", "2,b"]),
         (",\n", "'csv.empty-string-as-null' = 'true'", &[","]),
         ("1\ta\\\tb\n", "'csv.field-delimiter' = '\\t', 'csv.escape-character' = '\\'", &["1,a\tb"]),
         ("1,\"a\n", "'csv.disable-quote-character' = 'true'", &["1,\"\"\"a\""]),
