@@ -13,10 +13,11 @@ mod values;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Fields;
-use datafusion_common::Column;
+use datafusion_common::{Column, TableReference};
 use datafusion_expr::{Expr, Filter, LogicalPlan, Projection};
 use sqlparser::tokenizer::{Location, Span};
 
@@ -76,8 +77,15 @@ pub(crate) fn project(
     columns: impl IntoIterator<Item = (String, Typed)>,
 ) -> SqlResult<LogicalPlan> {
     let (names, values): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-    let exprs =
-        values.into_iter().zip(unique_names(names)).map(|(value, name)| value.expr.alias(name)).collect();
+    // DataFusion drops a projection that equals the one below it, even `x * 2 AS x`. A qualifier
+    // of its own keeps each one different.
+    static PROJECTIONS: AtomicU64 = AtomicU64::new(0);
+    let qualifier = TableReference::bare(PROJECTIONS.fetch_add(1, Ordering::Relaxed).to_string());
+    let exprs = values
+        .into_iter()
+        .zip(unique_names(names))
+        .map(|(value, name)| value.expr.alias_qualified(Some(qualifier.clone()), name))
+        .collect();
     Ok(LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(input))?))
 }
 

@@ -18,7 +18,7 @@ fn batch_mode_groups_sorts_and_limits() {
         [",1,1", "cat,2,3", "dog,2,10"]
     );
     assert_eq!(pets("SELECT kind FROM pets ORDER BY age DESC LIMIT 2 OFFSET 1"), ["dog", "cat"]);
-    assert_eq!(pets("SELECT age FROM pets UNION SELECT 4 ORDER BY 1 DESC"), ["5", "4", "3", "1", ""]);
+    assert_eq!(pets("SELECT age FROM pets UNION SELECT 4 ORDER BY 1 DESC"), ["5", "4", "3", "1", "\"\""]);
     assert_eq!(pets("SELECT COUNT(*), MAX(age), COLLECT(age) FROM pets WHERE age > 9"), ["0,,{}"]);
     assert_eq!(
         pets("SELECT COUNT(DISTINCT kind, age), COLLECT(kind) FILTER (WHERE age = 5), MIN(kind) FROM pets"),
@@ -106,4 +106,21 @@ fn a_script_may_have_a_byte_order_mark_crlf_and_long_conditions() {
         )),
         ["2"]
     );
+}
+
+#[test]
+fn equal_projections_on_top_of_each_other_each_take_effect() {
+    let folder = Folder::with("in", "100,1\n");
+    for (list, rows) in [
+        ("x * 2 AS x, y", "800,1"),
+        ("x - y AS x, y", "97,1"),
+        ("y AS x, x AS y", "1,100"),
+        ("x + x AS x, x + x AS y", "800,800"),
+    ] {
+        let nested = |inner: String, _| format!("SELECT {list} FROM ({inner})");
+        let query = (0..3).fold("SELECT * FROM t".to_owned(), nested);
+        assert_eq!(folder.rows(&(table("t", "x INT, y INT", "in", "csv", "") + &query)), [rows], "{list}");
+    }
+    let twice = "SELECT x FROM (SELECT -x AS x, y + 1 AS z FROM (SELECT -x AS x, y FROM t))";
+    assert_eq!(folder.rows(&(table("t", "x INT, y INT", "in", "csv", "") + twice)), ["100"]);
 }
