@@ -31,6 +31,12 @@ pub trait Split: Send {
     /// Takes the next chunk. It must not wait for data, and should leave all that it can to
     /// [`Chunk::decode`], which other workers can run.
     fn read(&mut self, request: &ReadRequest<'_>) -> Result<Read>;
+
+    /// The job is stopping. A split that holds input which could not be read again returns `true`,
+    /// takes no more, and is read until it gives [`Read::End`], which then closes no window.
+    fn drain(&mut self) -> bool {
+        false
+    }
 }
 
 /// What the runtime wants from [`Split::read`].

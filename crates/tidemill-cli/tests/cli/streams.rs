@@ -90,3 +90,29 @@ fn a_closed_pipe_ends_a_query_quietly_but_not_a_job_with_other_output() {
         .run(status)
         .expect(0, "status 1");
 }
+
+#[test]
+fn an_interrupt_loses_no_row_that_has_left_the_pipe() {
+    let scratch = Scratch::new(&format!("{TABLES} INSERT INTO saved SELECT s FROM t"));
+    let (mut unread, mut input) = std::io::pipe().unwrap();
+    let child =
+        scratch.shell("exec tidemill run job.sql").stdin(unread.try_clone().unwrap()).spawn().unwrap();
+    input.write_all(&b"1\n".repeat(1 << 20)).unwrap();
+    signal(&scratch, "INT", &child);
+    Finished::from(child.wait_with_output().unwrap()).expect(0, "stopped");
+    drop(input);
+    let left = unread.read_to_end(&mut Vec::new()).unwrap();
+    assert_eq!(scratch.run("cat out/*").out.len() + left, 2 << 20);
+}
+
+#[test]
+fn a_writer_that_dies_of_the_same_interrupt_is_not_the_end_of_input() {
+    let scratch = Scratch::new(&format!("{TABLES} INSERT OVERWRITE saved SELECT s FROM t"));
+    scratch.write("out/old", "7\n");
+    let mut child = start(&scratch);
+    let mut input = child.stdin.take().unwrap();
+    input.write_all(&b"1\n".repeat(1 << 17)).unwrap();
+    scratch.shell(&format!("kill -INT {}", child.id())).stdout(input).status().unwrap();
+    Finished::from(child.wait_with_output().unwrap()).expect(1, "no output was published");
+    assert_eq!(scratch.run("cat out/*").out, "7\n");
+}

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read as _};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use tidemill_formats::TextFormat;
 use tidemill_runtime::{Error, Read, ReadRequest, Result, Split};
@@ -18,6 +19,10 @@ use super::source::Assembly;
 const BLOCK_BYTES: usize = 64 << 10;
 const QUEUED_BLOCKS: usize = 16;
 
+/// Ctrl-C reaches a whole pipeline at once, and the writer may die before the job hears of the
+/// stop. So the pipe's end counts only after this long. A drain waits as long for a last block.
+const GRACE: Duration = Duration::from_millis(100);
+
 static STANDARD_INPUT_TAKEN: AtomicBool = AtomicBool::new(false);
 
 type Block = io::Result<Vec<u8>>;
@@ -28,6 +33,8 @@ pub(super) struct PipeSplit {
     framer: Framer,
     blocks: Option<Receiver<Block>>,
     at_end: bool,
+    /// When a drain began. The reading thread takes no more once this is set.
+    draining: Arc<OnceLock<Instant>>,
 }
 
 impl PipeSplit {
@@ -41,15 +48,23 @@ impl PipeSplit {
                 "standard input can be read only once, by one table; put its queries in one statement set",
             ));
         }
-        Ok(Self { path, framer: Framer::new(format, assembly), blocks: None, at_end: false })
+        Ok(Self {
+            path,
+            framer: Framer::new(format, assembly),
+            blocks: None,
+            at_end: false,
+            draining: Arc::default(),
+        })
     }
 
     fn start(&self, waker: Waker) -> io::Result<Receiver<Block>> {
         let ((sender, receiver), path) = (sync_channel(QUEUED_BLOCKS), self.path.clone());
+        let draining = Arc::clone(&self.draining);
         std::thread::Builder::new().name("pipe".to_owned()).spawn(move || {
-            if let Err(cause) = pump(path, &sender, &waker) {
+            if let Err(cause) = pump(path, &sender, &waker, &draining) {
                 let _unless_the_job_has_ended = sender.send(Err(cause));
             }
+            std::thread::sleep(GRACE);
             drop(sender);
             waker.wake();
         })?;
@@ -72,13 +87,18 @@ impl PipeSplit {
     }
 }
 
-fn pump(path: Option<PathBuf>, sender: &SyncSender<Block>, waker: &Waker) -> io::Result<()> {
+fn pump(
+    path: Option<PathBuf>,
+    sender: &SyncSender<Block>,
+    waker: &Waker,
+    draining: &OnceLock<Instant>,
+) -> io::Result<()> {
     let mut text = match path {
         Some(path) => Compression::of(&path).text_of(File::open(&path)?)?,
         None => Compression::None.text_of(io::stdin())?,
     };
     let mut block = vec![0; BLOCK_BYTES];
-    loop {
+    while draining.get().is_none() {
         match text.read(&mut block) {
             Ok(0) => return Ok(()),
             Ok(length) if sender.send(Ok(block[..length].to_vec())).is_ok() => waker.wake_by_ref(),
@@ -87,6 +107,7 @@ fn pump(path: Option<PathBuf>, sender: &SyncSender<Block>, waker: &Waker) -> io:
             Err(cause) => return Err(cause),
         }
     }
+    Ok(())
 }
 
 impl Split for PipeSplit {
@@ -99,16 +120,24 @@ impl Split for PipeSplit {
     }
 
     fn read(&mut self, request: &ReadRequest<'_>) -> Result<Read> {
+        let drain_ends = self.draining.get().map(|began| *began + GRACE);
         loop {
-            if let Some(chunk) = self.framer.cut(request.max_rows, self.at_end)? {
+            // A drain may cut the last line short, and then it is no record.
+            if let Some(chunk) = self.framer.cut(request.max_rows, self.at_end && drain_ends.is_none())? {
                 return Ok(Read::Chunk(chunk));
             }
             if self.at_end {
                 return Ok(Read::End);
             }
             if !self.receive(request.waker).map_err(|cause| self.framer.assembly.cannot_read(cause))? {
-                return Ok(Read::Waiting(None));
+                let drained = drain_ends.is_some_and(|end| end <= Instant::now());
+                return Ok(if drained { Read::End } else { Read::Waiting(drain_ends) });
             }
         }
+    }
+
+    fn drain(&mut self) -> bool {
+        self.draining.get_or_init(Instant::now);
+        self.blocks.is_some()
     }
 }

@@ -114,6 +114,9 @@ struct Reader {
 impl Reader {
     fn work(&mut self) -> Result<()> {
         self.notes.receive();
+        if self.shared.stop_requested() {
+            self.splits.drain();
+        }
         self.splits.retry_waiting();
         while !self.capabilities.is_empty() && self.drive_chains()? {
             let then = match self.phase {
@@ -149,10 +152,6 @@ impl Reader {
             .try_fold(true, |done, (_, chain)| Ok(chain.drive(&self.capabilities, None)? && done))
     }
 
-    fn finished(&self) -> bool {
-        self.shared.stop_requested() || self.splits.all_ended()
-    }
-
     fn open_tick(&mut self) -> Result<Then> {
         if self.notes.all_finished() {
             self.sources.iter_mut().try_for_each(|(_, chain)| chain.close())?;
@@ -163,7 +162,8 @@ impl Reader {
         if self.tick >= self.settled.get().saturating_add(TICKS_AHEAD) {
             return Ok(self.help());
         }
-        if !self.finished() && !self.notes.is_ahead(self.splits.standing()) {
+        let held_back = self.notes.is_ahead(self.splits.standing()) && !self.shared.stop_requested();
+        if !self.splits.exhausted() && !held_back {
             if now < self.next_start && !self.notes.awaited(self.tick) {
                 self.wake_at(self.next_start);
                 return Ok(Then::Sleep);
@@ -172,7 +172,9 @@ impl Reader {
                 return Ok(then);
             }
         }
-        if self.notes.awaited(self.tick) || self.notes.is_news(self.splits.standing(), self.finished()) {
+        if self.notes.awaited(self.tick)
+            || self.notes.is_news(self.splits.standing(), self.splits.exhausted())
+        {
             return Ok(self.close_tick(false));
         }
         if let Some(instant) = self.splits.retry_at {
@@ -182,7 +184,10 @@ impl Reader {
     }
 
     fn read_on(&mut self, since: Instant, rows: usize) -> Result<Then> {
-        if since.elapsed() < FULL_TICK && rows < self.shared.settings.max_tick_rows && !self.finished() {
+        if since.elapsed() < FULL_TICK
+            && rows < self.shared.settings.max_tick_rows
+            && !self.splits.exhausted()
+        {
             if let Some(then) = self.read(since, rows)? {
                 return Ok(then);
             }
@@ -226,7 +231,7 @@ impl Reader {
             let counters = self.shared.metrics.counters(*node, self.worker);
             *counters.slowest_split.lock() = slowest.map(|(watermark, name)| (watermark, name.to_owned()));
         }
-        self.phase = Phase::Closing { had_input, finished: self.finished() };
+        self.phase = Phase::Closing { had_input, finished: self.splits.exhausted() };
         Then::Continue
     }
 

@@ -48,6 +48,7 @@ pub(super) struct Splits {
     /// When the first waiting split wants to be asked again.
     pub(super) retry_at: Option<Instant>,
     read_ahead: usize,
+    draining: bool,
     waker: Waker,
 }
 
@@ -78,12 +79,25 @@ impl Splits {
             live,
             retry_at: None,
             read_ahead: 0,
+            draining: false,
             waker,
         }
     }
 
     pub(super) fn all_ended(&self) -> bool {
         self.live.iter().all(BTreeSet::is_empty)
+    }
+
+    /// From now on, gives only what has been taken from the sources already.
+    pub(super) fn drain(&mut self) {
+        if !std::mem::replace(&mut self.draining, true) {
+            self.entries.iter_mut().for_each(|entry| drop(entry.split.take_if(|split| !split.drain())));
+        }
+    }
+
+    /// Whether no more rows will come: every split has ended, or been drained.
+    pub(super) fn exhausted(&self) -> bool {
+        self.readable.is_empty() && self.waiting.is_empty() && self.had_turn.is_empty()
     }
 
     pub(super) fn source_of(&self, split: usize) -> usize {
@@ -133,6 +147,7 @@ impl Splits {
             self.readable.pop_first();
             match entry.split {
                 Some(_) => self.waiting.push(split),
+                None if self.draining => {}
                 None => drop(self.live[entry.source].remove(&(watermark, split))),
             }
         }
