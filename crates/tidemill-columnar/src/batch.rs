@@ -41,6 +41,8 @@ pub(crate) struct Behind {
     pub(crate) watermarks: Int64Array,
     /// The delay that those watermarks allow.
     pub(crate) delay: i64,
+    /// Once rows are copied into windows: a number that the copies of one row share.
+    pub(crate) originals: Option<Int64Array>,
 }
 
 impl From<RecordBatch> for ColumnBatch {
@@ -116,10 +118,10 @@ impl ColumnBatch {
             .origin
             .as_ref()
             .map(|origin| Ok(Origin { positions: side(&origin.positions)?, ..origin.clone() }));
-        let behind = self
-            .behind
-            .as_ref()
-            .map(|behind| Ok(Behind { watermarks: side(&behind.watermarks)?, ..*behind }));
+        let behind = self.behind.as_ref().map(|behind| {
+            let originals = behind.originals.as_ref().map(side).transpose()?;
+            Ok(Behind { watermarks: side(&behind.watermarks)?, originals, ..*behind })
+        });
         Ok(Self {
             data: record_batch(self.data.schema_ref(), columns, rows)?,
             origin: origin.transpose()?,

@@ -20,19 +20,25 @@ pub struct AssignEventTime {
 
 impl Step for AssignEventTime {
     fn apply(&self, batch: Batch, context: &mut Context<'_>) -> Result<Batch> {
-        let (mut batch, times) = with_event_times(batch.open()?, self.column, context)?;
+        let mut batch: ColumnBatch = batch.open()?;
+        let times = milliseconds(&batch, self.column)?;
         let clock = context
             .split_clock()
             .ok_or_else(|| Error::internal("event time is assigned away from its source"))?;
         let mut watermarks = Vec::new();
-        for (row, &time) in times.iter().enumerate() {
-            if let Some(watermark) = clock.observe(time, self.delay) {
+        for (row, time) in times.iter().enumerate() {
+            // A row without a usable time is for the windows that it reaches to refuse.
+            let usable = time.filter(|time| EVENT_TIMES.contains(time));
+            if let Some(watermark) = usable.and_then(|time| clock.observe(time, self.delay)) {
                 watermarks.resize(times.len(), time::START);
                 watermarks[row] = watermark;
             }
         }
-        batch.behind =
-            (!watermarks.is_empty()).then(|| Behind { watermarks: watermarks.into(), delay: self.delay });
+        batch.behind = (!watermarks.is_empty()).then(|| Behind {
+            watermarks: watermarks.into(),
+            delay: self.delay,
+            originals: None,
+        });
         Ok(Batch::new(batch))
     }
 }
@@ -91,16 +97,16 @@ pub(crate) fn on_time(
     context: &Context<'_>,
     lateness: impl Fn(usize, i64) -> Option<i64>,
 ) -> Option<BooleanArray> {
-    let Behind { watermarks, delay } = batch.behind.as_ref()?;
-    let (mut late, mut worst, mut last_position) = (0, 0, None);
+    let Behind { watermarks, delay, originals } = batch.behind.as_ref()?;
+    let (mut late, mut worst, mut last_original) = (0, 0, None);
     let verdicts = watermarks.values().iter().enumerate().map(|(row, &watermark)| {
         let Some(excess) = (watermark != time::START).then(|| lateness(row, watermark)).flatten() else {
             return Some(true);
         };
         // A row that was copied into several windows is one late row.
-        let position = batch.origin.as_ref().map(|origin| origin.positions.value(row));
-        late += u64::from(position.is_none() || position != last_position);
-        (worst, last_position) = (worst.max(excess), position);
+        let original = originals.as_ref().map_or(row as i64, |originals| originals.value(row));
+        late += u64::from(last_original.replace(original) != Some(original));
+        worst = worst.max(excess);
         Some(false)
     });
     let verdicts = verdicts.collect();

@@ -8,6 +8,7 @@ mod filesystem;
 mod print;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -47,6 +48,11 @@ pub struct SinkRequest<'a> {
 pub trait Connector: Send + Sync {
     /// What it connects to, for a plan. It holds no secrets.
     fn describe(&self) -> String;
+
+    /// The folder that it writes to, spelled the same way for every table that does.
+    fn folder(&self) -> Option<PathBuf> {
+        None
+    }
 
     /// Whether reading it ends; `None` if it cannot be read.
     fn boundedness(&self) -> Option<Boundedness> {

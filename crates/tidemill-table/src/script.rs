@@ -170,26 +170,20 @@ impl Script {
 
 /// An overwrite would remove what another statement of the same job has just published.
 fn check_overwrites(outputs: &[Output]) -> SqlResult<()> {
-    let targets: Vec<_> = outputs
-        .iter()
-        .filter_map(|output| match &output.destination {
-            Destination::Table { table, overwrite, .. } => {
-                Some((table.connector.describe(), *overwrite, output.span))
-            }
-            Destination::Console => None,
-        })
-        .collect();
-    for (index, (place, overwrite, span)) in targets.iter().enumerate() {
-        if targets[..index]
-            .iter()
-            .any(|(other, other_overwrites, _)| other == place && (*overwrite || *other_overwrites))
+    let targets = outputs.iter().enumerate().filter_map(|(index, output)| match &output.destination {
+        Destination::Table { table, overwrite, .. } => Some((index, table.connector.folder()?, *overwrite)),
+        Destination::Console => None,
+    });
+    let targets: Vec<_> = targets.collect();
+    for (index, emptied, _) in targets.iter().filter(|target| target.2) {
+        if let Some((other, ..)) =
+            targets.iter().find(|(other, folder, _)| other != index && folder.starts_with(emptied))
         {
-            return Err(mistake(
-                *span,
-                format_args!(
-                    "this statement set overwrites {place} and writes there again; combine the queries with UNION ALL"
-                ),
-            ));
+            let problem = format!(
+                "this writes into {}, which the same statement set overwrites; use UNION ALL or another folder",
+                emptied.display()
+            );
+            return Err(mistake(outputs[*other].span, problem));
         }
     }
     Ok(())

@@ -60,9 +60,11 @@ impl Operator for AssignWindows {
             }
             row += 1;
         }
-        let mut piece = batch.take(&copies.into())?;
+        let copies = UInt32Array::from(copies);
+        let mut piece = batch.take(&copies)?;
         if let Some(behind) = &mut piece.behind {
             behind.watermarks = watermarks.into();
+            behind.originals = Some(copies.unary(i64::from));
         }
         let columns = [piece.data.columns(), &bounds_columns(&bounds, self.schema.fields())?].concat();
         self.input = Some((batch, times, row));

@@ -1,37 +1,85 @@
 //! Which files a path stands for.
 
+use std::cmp::Ordering;
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
 
 use tidemill_formats::suggest::did_you_mean;
 use tidemill_runtime::{Error, Result};
 use walkdir::WalkDir;
 
+/// How much of a file's end is kept, to tell a file that has grown from one that was rewritten.
+const TAIL_BYTES: u64 = 256;
+
 /// A file as it was when it was listed. What is appended later is not part of it.
 pub(super) struct Listed {
     pub(super) path: PathBuf,
     pub(super) length: u64,
-    inode: u64,
+    metadata: Metadata,
+    tail: Vec<u8>,
+}
+
+fn tail_of(file: &File, length: u64) -> io::Result<Vec<u8>> {
+    let mut tail = vec![0; length.min(TAIL_BYTES) as usize];
+    file.read_exact_at(&mut tail, length.saturating_sub(TAIL_BYTES)).map(|()| tail)
 }
 
 impl Listed {
-    fn new(path: PathBuf, metadata: &Metadata) -> Self {
-        Self { path, length: metadata.len(), inode: metadata.ino() }
+    pub(super) fn new(path: PathBuf) -> io::Result<Self> {
+        let file = File::open(&path)?;
+        let metadata = file.metadata()?;
+        Ok(Self { path, length: metadata.len(), tail: tail_of(&file, metadata.len())?, metadata })
     }
 
-    /// Opens it, unless it is no longer the same file. No file is held open between reads, as a
-    /// job may be part-way through more files than it is allowed handles.
-    pub(super) fn open(&self) -> io::Result<File> {
+    /// Lets `read` at the file, and fails if that was no longer the one listed. No file is held
+    /// open between reads, as a job may be part-way through more files than it is allowed handles.
+    pub(super) fn with_open<T>(&self, read: impl FnOnce(&File) -> T) -> io::Result<T> {
         let file = File::open(&self.path)?;
-        let now = file.metadata()?;
-        if now.ino() != self.inode || now.len() < self.length {
-            return Err(io::Error::other("it was replaced or truncated while the job was reading it"));
+        let outcome = read(&file);
+        let (then, now) = (&self.metadata, file.metadata()?);
+        let is_same = match now.len().cmp(&self.length) {
+            Ordering::Less => false,
+            Ordering::Equal => now.modified()? == then.modified()?,
+            Ordering::Greater => tail_of(&file, self.length)? == self.tail,
+        };
+        if is_same && now.ino() == then.ino() && now.created().ok() == then.created().ok() {
+            return Ok(outcome);
         }
-        Ok(file)
+        Err(io::Error::other("it was replaced or truncated while the job was reading it"))
     }
+}
+
+/// `path` from the root, with no links, `.` or `..` in it. It need not exist.
+pub(super) fn resolved(path: &Path) -> PathBuf {
+    let base = existing_ancestor(path);
+    let mut resolved = Path::new(".").join(base).canonicalize().unwrap_or_default();
+    for part in path.strip_prefix(base).unwrap_or(path).components() {
+        match part {
+            Component::ParentDir => _ = resolved.pop(),
+            part => resolved.push(part),
+        }
+    }
+    resolved
+}
+
+/// Refuses files that links lead to twice, as their rows would count twice.
+pub(super) fn check_distinct(files: &[Listed]) -> Result<()> {
+    let mut by_inode = HashMap::new();
+    for file in files {
+        if let Some(twin) = by_inode.insert((file.metadata.dev(), file.metadata.ino()), &file.path)
+            && resolved(twin) == resolved(&file.path)
+        {
+            let (twin, path) = (twin.display(), file.path.display());
+            return Err(Error::refused(format_args!(
+                "{twin} and {path} are one file; remove the link, or start its name with `_`"
+            )));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn is_hidden(name: &OsStr) -> bool {
@@ -53,7 +101,7 @@ pub(super) fn existing_ancestor(path: &Path) -> &Path {
 }
 
 /// The visible files at or under `path`, or under whatever it matches, in order of name.
-pub(super) fn list(path: &Path) -> Result<Vec<Listed>> {
+pub(super) fn list(path: &Path) -> Result<Vec<PathBuf>> {
     let roots = if is_glob(path) { matches(path)? } else { vec![path.to_owned()] };
     let mut files = Vec::new();
     for root in roots {
@@ -65,15 +113,13 @@ pub(super) fn list(path: &Path) -> Result<Vec<Listed>> {
         }
         let walk = WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter();
         for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
-            let found = entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path())));
-            let (metadata, path) =
-                found.map_err(|cause| Error::io(format_args!("list {}", root.display()), cause))?;
-            files.extend(metadata.is_file().then(|| Listed::new(path, &metadata)));
+            let entry = entry.map_err(|cause| Error::io(format_args!("list {}", root.display()), cause))?;
+            files.extend(entry.file_type().is_file().then(|| entry.into_path()));
         }
     }
     // `**` matches a folder and also the files in it.
-    files.sort_by(|a, b| a.path.cmp(&b.path));
-    files.dedup_by(|a, b| a.path == b.path);
+    files.sort();
+    files.dedup();
     Ok(files)
 }
 

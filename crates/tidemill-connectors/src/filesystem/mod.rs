@@ -146,6 +146,10 @@ impl Connector for Arc<Files> {
         }
     }
 
+    fn folder(&self) -> Option<PathBuf> {
+        Some(listing::resolved(&self.path))
+    }
+
     fn boundedness(&self) -> Option<Boundedness> {
         Some(if self.is_pipe() { Boundedness::UntilClosed } else { Boundedness::Bounded })
     }

@@ -23,8 +23,9 @@ impl ParquetSplit {
     }
 
     fn read_footer(&self) -> Result<Arc<ParquetFile>> {
-        let file = self.file.open().map_err(|cause| self.assembly.cannot_read(cause))?;
-        ParquetFile::open(&file, &self.assembly.decoded)
+        let footer = self.file.with_open(|file| ParquetFile::open(file, &self.assembly.decoded));
+        footer
+            .map_err(|cause| self.assembly.cannot_read(cause))?
             .map(Arc::new)
             .map_err(|error| self.assembly.blame(error))
     }
@@ -50,7 +51,8 @@ impl Split for ParquetSplit {
         let progress = bytes_before(self.next_row) - bytes_before(range.start);
         let (file, assembly) = (Arc::clone(&self.file), Arc::clone(&self.assembly));
         let decode = move || {
-            assembly.finish(footer.read(file.open().map_err(|cause| assembly.cannot_read(cause))?, range))
+            let rows = file.with_open(|file| file.try_clone().map(|file| footer.read(file, range)));
+            assembly.finish(rows.flatten().map_err(|cause| assembly.cannot_read(cause))?)
         };
         Ok(Read::Chunk(Chunk { decode: Box::new(decode), progress }))
     }

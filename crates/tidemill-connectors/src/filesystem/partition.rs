@@ -1,7 +1,7 @@
 //! Hive-style partitions: columns that are kept in folder names, such as `day=2026-01-05`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::datatypes::FieldRef;
@@ -60,6 +60,16 @@ impl Partitioning {
             Some(_) => Err(format!("its partition is null, but column `{name}` is NOT NULL")),
         };
         value.map_err(|problem| Error::data(problem).at(path.display()))
+    }
+
+    /// The folder that this sink would have put the file at `path` in, if it is in a partition.
+    pub(super) fn proper_folder(&self, path: &Path) -> Option<PathBuf> {
+        let values = self
+            .columns
+            .iter()
+            .map(|(_, column)| self.value_for(column, path).ok())
+            .collect::<Option<Vec<_>>>()?;
+        self.folders(&values).ok()?.into_keys().next().map(PathBuf::from)
     }
 
     /// The rows that go into each folder, given the partition columns' values.

@@ -44,6 +44,21 @@ impl FileSink {
             replaces: request.overwrite.then_some(named),
         })
     }
+
+    /// The partitions that are `named` or get new `files`, however their folders are spelled now:
+    /// `month=1` replaces `month=01`.
+    fn replaced_folders(&self, mut named: BTreeSet<PathBuf>, files: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+        let Files { path, partitioning, .. } = &*self.table;
+        named.extend(files.iter().filter_map(|file| file.parent().map(Path::to_owned)));
+        let existing = if path.exists() { listing::list(path)? } else { Vec::new() };
+        let existing = existing.iter().filter_map(|file| file.strip_prefix(path).ok());
+        let respelled = existing
+            .filter(|file| partitioning.proper_folder(file).is_some_and(|folder| named.contains(&folder)));
+        let respelled: Vec<_> =
+            respelled.map(|file| file.iter().take(partitioning.columns.len()).collect()).collect();
+        named.extend(respelled);
+        Ok(named)
+    }
 }
 
 impl Sink for FileSink {
@@ -91,9 +106,12 @@ impl Sink for FileSink {
             .into_iter()
             .map(|name| String::from_utf8(name).map(PathBuf::from).map_err(Error::internal));
         let files = files.collect::<Result<Vec<_>>>()?;
-        let written = files.iter().filter_map(|file| file.parent().map(Path::to_owned));
-        let replaced: BTreeSet<_> =
-            self.replaces.iter().flat_map(|named| named.iter().cloned().chain(written.clone())).collect();
+        let replaced = self
+            .replaces
+            .clone()
+            .map(|named| self.replaced_folders(named, &files))
+            .transpose()?
+            .unwrap_or_default();
         self.staging.publish(&files, &replaced).map_err(|cause| self.table.cannot_write(cause))
     }
 

@@ -1,6 +1,6 @@
 //! A split for each file, and what turns a file's decoded rows into the table's.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
@@ -26,8 +26,14 @@ pub(super) struct FileSource {
 impl FileSource {
     pub(super) fn new(table: &Arc<Files>, columns: &[usize]) -> Result<Self> {
         let all = matches!(&table.format, Format::Text(format) if format.checks_every_column());
-        let decoded: Vec<_> =
-            table.stored.iter().copied().filter(|column| all || columns.contains(column)).collect();
+        // Which rows are bad must not depend on the columns that a query happens to use.
+        let decides = |column: usize| all || !table.schema.field(column).is_nullable();
+        let decoded: Vec<_> = table
+            .stored
+            .iter()
+            .copied()
+            .filter(|column| decides(*column) || columns.contains(column))
+            .collect();
         let project = |columns| table.schema.project(columns).map(Arc::new).map_err(Error::internal);
         Ok(Self { table: Arc::clone(table), wanted: project(columns)?, decoded: project(&decoded)? })
     }
@@ -68,7 +74,16 @@ impl Source for FileSource {
                 std::path::absolute(path).is_ok_and(|path| pattern.is_match(&path.to_string_lossy()))
             })
         };
-        let files = listing::list(path)?.into_iter().filter(|file| is_chosen(&file.path));
+        let listed = |path: PathBuf| {
+            listing::Listed::new(path.clone())
+                .map_err(|cause| Error::io(format_args!("read {}", path.display()), cause))
+        };
+        let files = listing::list(path)?
+            .into_iter()
+            .filter(|path| is_chosen(path))
+            .map(listed)
+            .collect::<Result<Vec<_>>>()?;
+        listing::check_distinct(&files)?;
         let split = |file: listing::Listed| -> Result<Box<dyn Split>> {
             let assembly = self.assembly(&file.path)?;
             Ok(match format {
@@ -76,7 +91,7 @@ impl Source for FileSource {
                 Format::Parquet(_) => Box::new(ParquetSplit::new(file, assembly)),
             })
         };
-        files.map(split).collect()
+        files.into_iter().map(split).collect()
     }
 }
 

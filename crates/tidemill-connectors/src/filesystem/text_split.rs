@@ -28,7 +28,7 @@ impl io::Read for Bytes {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let position = self.position.load(Relaxed);
         let length = (self.file.length - position).min(buffer.len() as u64) as usize;
-        self.file.open()?.read_exact_at(&mut buffer[..length], position)?;
+        self.file.with_open(|file| file.read_exact_at(&mut buffer[..length], position))??;
         self.position.store(position + length as u64, Relaxed);
         Ok(length)
     }

@@ -24,7 +24,8 @@ pub(super) fn encode(format: &Csv, batch: &RecordBatch, out: &mut Vec<u8>) -> Re
             out.extend((index > 0).then_some(format.dialect.delimiter));
             text.clear();
             column.write(format, row, &mut text)?;
-            if !(text.is_empty() && column.is_null(row)) {
+            // Only a null is written as nothing, and not if that would leave an empty line.
+            if !(text.is_empty() && column.is_null(row)) || columns.len() == 1 {
                 field(format, &text, out)?;
             }
         }

@@ -44,7 +44,7 @@ impl Dialect {
     pub(super) fn whole_records(&self, buffer: &[u8], max_records: usize, at_end: bool) -> usize {
         let (mut at, mut records, mut fields) = (0, 0, Vec::new());
         while at < buffer.len() && records < max_records {
-            if max_records >= buffer.len() {
+            if max_records > buffer.len() {
                 // Until a quote or an escape comes, every line is a record.
                 let rest = &buffer[at..];
                 let plain = &rest[..self.find_special(rest).unwrap_or(rest.len())];
@@ -52,12 +52,14 @@ impl Dialect {
                 at += memrchr2(b'\n', b'\r', plain).map_or(0, |last| last + 1);
             }
             match self.record(buffer, at, at_end, &mut fields) {
+                Record::Fields { next } if without_ending(&buffer[at..next]).is_empty() => at = next,
                 Record::Fields { next } | Record::Broken { next, .. } => (at, records) = (next, records + 1),
                 Record::Comment { next } => at = next,
                 Record::Unfinished => break,
             }
         }
-        at
+        // Whoever asks for one record, such as a header, must not be given comments alone.
+        if max_records == 1 && records == 0 && !at_end { 0 } else { at }
     }
 
     fn find_special(&self, text: &[u8]) -> Option<usize> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, MapArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, FieldRef, Int64Type};
 use arrow::error::ArrowError;
 
 use crate::types::{children, convert_unit};
@@ -22,12 +22,18 @@ pub(super) fn is_readable(from: &DataType, to: &DataType) -> bool {
             .zip(children(to))
             .all(|(from, to)| is_readable(from.data_type(), to.data_type())),
         (Struct(stored), Struct(wanted)) => wanted.iter().all(|field| {
-            stored
-                .find(field.name())
-                .is_none_or(|(_, stored)| is_readable(stored.data_type(), field.data_type()))
+            let is_misspelt = |other: &FieldRef| {
+                other.name().eq_ignore_ascii_case(field.name()) && wanted.find(other.name()).is_none()
+            };
+            match stored.find(field.name()) {
+                Some((_, stored)) => is_readable(stored.data_type(), field.data_type()),
+                None => !stored.iter().any(is_misspelt),
+            }
         }),
         (Decimal128(_, 0), _) if to.is_integer() => true,
         _ if to.is_integer() => from.is_integer(),
+        (DataType::Float64, DataType::Float32) => false,
+        (_, Decimal128(..)) if from.is_floating() => false,
         _ if to.is_numeric() => from.is_numeric(),
         _ => from == to,
     }

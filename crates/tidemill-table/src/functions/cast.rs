@@ -7,7 +7,7 @@ use arrow::array::{
     ListArray, MapArray, StringArray, StringBuilder, StructArray, new_null_array,
 };
 use arrow::compute::cast as arrow_cast;
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, TimeUnit};
 use tidemill_formats::text::{self, Moment, Separator, Style, value_writer};
 use tidemill_formats::types::{self, children, convert_unit, per_second, sql_name};
 use tidemill_runtime::time::Zone;
@@ -188,6 +188,11 @@ impl Conversion {
             (DataType::Utf8, _) => self.parse(array.as_string(), to),
             (from, _) if from.is_nested() => self.nested(array, to),
             (from, _) if from.is_temporal() => self.temporal(array, to),
+            (DataType::Float64, DataType::Float32) => {
+                let narrow =
+                    |value: f64| Some(value as f32).filter(|narrow| narrow.is_finite() == value.is_finite());
+                Ok(Arc::new(array.as_primitive::<Float64Type>().unary_opt::<_, Float32Type>(narrow)))
+            }
             // Through its shortest spelling, so that 1.005 rounds up as it reads.
             (DataType::Float32 | DataType::Float64, DataType::Decimal128(..)) => {
                 self.parse(self.spell(&arrow_cast(array, &DataType::Float64)?)?.as_string(), to)

@@ -40,8 +40,9 @@ pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
         (Float32 | Float64, other) | (other, Float32 | Float64) if other.is_numeric() => Float64,
         _ if let (Some(left), Some(right)) = (digits(left), digits(right)) => {
             let whole = (left.0 - left.1).max(right.0 - right.1);
-            let scale = left.1.max(right.1).min(MAX_PRECISION - whole);
-            Decimal128((whole + scale) as u8, scale as i8)
+            // Past 38 digits, a value that is too large is an error; no fraction is ever dropped.
+            let scale = left.1.max(right.1);
+            Decimal128((whole + scale).min(MAX_PRECISION) as u8, scale as i8)
         }
         (Timestamp(left, left_zone), Timestamp(right, right_zone)) => {
             types::timestamp(*left.max(right), left_zone.is_some() || right_zone.is_some())

@@ -48,19 +48,18 @@ fn comparable(values: Vec<Typed>, zone: Zone) -> Result<Vec<Typed>, String> {
         if value.data_type == DataType::Utf8 { implicit(value, &text_as, zone) } else { Ok(value) }
     };
     let values = values.into_iter().map(read).collect::<Result<Vec<_>, _>>()?;
-    let finest = values
+    let most_whole = values
         .iter()
         .filter_map(|value| digits(&value.data_type))
-        .map(|(_, scale)| scale as i8)
-        .max()
-        .unwrap_or(0);
+        .map(|(precision, scale)| precision - scale)
+        .max();
     let common = match widest(values.iter().map(|value| &value.data_type))? {
-        DataType::Decimal128(_, scale) if scale < finest => {
-            let wide = DataType::Decimal256(76, finest);
+        DataType::Decimal128(precision, scale)
+            if most_whole > Some(i32::from(precision) - i32::from(scale)) =>
+        {
+            let wide = move || DataType::Decimal256(76, scale);
             let widen = |value| {
-                call("WIDEN", vec![value], wide.clone(), move |arrays| {
-                    Ok(arrow_cast(&arrays[0], &DataType::Decimal256(76, finest))?)
-                })
+                call("WIDEN", vec![value], wide(), move |arrays| Ok(arrow_cast(&arrays[0], &wide())?))
             };
             return Ok(values.into_iter().map(widen).collect());
         }

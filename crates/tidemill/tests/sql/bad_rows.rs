@@ -127,3 +127,27 @@ fn an_endless_record_is_refused() {
         "in, line 2: the record is longer than the limit of 32 MiB",
     );
 }
+
+#[test]
+fn which_rows_are_bad_does_not_depend_on_the_rest_of_the_job() {
+    let folder = Folder::with("in", "{\"id\":1,\"ts\":\"2026-01-05 10:00:00\"}\n{\"id\":2}\n{}\n");
+    let t =
+        table("t", "id INT NOT NULL, ts TIMESTAMP(3), WATERMARK FOR ts AS ts", "in", "json", TOLERANT_JSON);
+    let sql = t + "SELECT 0 FROM t UNION ALL SELECT COUNT(*) FROM t GROUP BY TUMBLE(ts, INTERVAL '1' DAY)";
+    for outcome in [folder.run(&sql), folder.stream(&sql)] {
+        assert_eq!((sorted(outcome.rows).concat(), outcome.report.rows_bad), ("001".to_owned(), 2));
+    }
+}
+
+#[test]
+fn late_rows_on_one_line_each_count() {
+    let folder = Folder::with("in", "[{\"s\":99},{\"s\":1},{\"s\":1}]");
+    let t = table("t", "s INT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts", "in", "json", "");
+    assert_eq!(
+        folder
+            .stream(&(t + "SELECT COUNT(*) FROM t GROUP BY SESSION(ts, INTERVAL '1' SECOND)"))
+            .report
+            .rows_late,
+        2
+    );
+}

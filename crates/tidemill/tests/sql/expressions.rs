@@ -38,6 +38,10 @@ fn expressions_mean_what_they_mean_in_flink() {
             "'a\\b' LIKE 'a\\b', 'a_' LIKE 'a!_' ESCAPE '!', 'ab' LIKE 'a!_' ESCAPE '!', SPLIT_INDEX('a/b', '/', 1), RIGHT('abc', 2)",
             "true,true,false,b,bc",
         ),
+        (
+            "COALESCE(12.49, CAST(1 AS DECIMAL(38, 0))), 1.5 < 99999999999999999999999999999999999999, TRY_CAST(1e300 AS FLOAT)",
+            "12.49,true,",
+        ),
         ("GREATEST(1, 2.5), LEAST(1, NULL), IF(NULL, 1, 2), COALESCE(NULL, 1, 1 / 0)", "2.5,,2,1"),
         (
             "TIMESTAMP '2026-01-31 00:00:00' + INTERVAL '1' MONTH, DATE '2026-01-01' - INTERVAL '1' DAY",

@@ -104,9 +104,15 @@ fn a_file_is_read_as_it_was_listed() {
     let job = open();
     folder.write("in", "1\n2\n3\n");
     assert_eq!(job.run().unwrap().rows_in, 2);
-    let job = open();
-    folder.write("in", "1\n");
-    assert_says(&job.run().unwrap_err().to_string(), "replaced or truncated");
+    for (seconds, rewritten) in [(1, "1\n"), (2, "2\n"), (3, "3\n4\n")] {
+        let job = open();
+        folder.write("in", rewritten);
+        std::fs::File::open(folder.path("in"))
+            .unwrap()
+            .set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds))
+            .unwrap();
+        assert_says(&job.run().unwrap_err().to_string(), "replaced or truncated");
+    }
 }
 
 #[test]
@@ -221,4 +227,42 @@ fn files_roll_at_their_size() {
         + "INSERT INTO o SELECT * FROM t";
     execute(folder.script(&sql).with_max_tick_rows(250)).unwrap();
     assert_eq!((folder.files("o").len(), folder.text("o").len()), (4, 5000));
+}
+
+#[test]
+fn an_overwrite_replaces_a_partition_however_its_folder_is_spelled() {
+    let t = table("t", "m INT, n INT", "t", "csv", "").replace(") WITH", ") PARTITIONED BY (m) WITH");
+    assert_eq!(
+        Folder::with("t/m=01/old", "100")
+            .rows(&format!("{t} INSERT OVERWRITE t SELECT * FROM t; SELECT * FROM t")),
+        ["1,100"]
+    );
+}
+
+#[test]
+fn a_statement_set_cannot_overwrite_its_own_output() {
+    for path in ["x/../o/", "o/detail"] {
+        let sql = numbers("a", path, "")
+            + &numbers("o", "o", "")
+            + "EXECUTE STATEMENT SET BEGIN INSERT INTO a VALUES (1); INSERT OVERWRITE o VALUES (2); END";
+        assert_says(&Folder::new().error(&sql), "which the same statement set overwrites");
+    }
+}
+
+#[test]
+fn a_link_cannot_make_rows_count_twice() {
+    let folder = Folder::with("t/day/part", "1");
+    std::os::unix::fs::symlink("day", folder.path("t/latest")).unwrap();
+    assert_says(
+        &folder.error(&(numbers("t", "t", "") + "SELECT * FROM t")),
+        "t/day/part and t/latest/part are one file",
+    );
+    assert_eq!(folder.rows(&(numbers("t", "t/latest", "") + "SELECT * FROM t")), ["1"]);
+}
+
+#[test]
+fn a_null_in_a_table_of_one_column_is_not_written_as_an_empty_line() {
+    let folder = Folder::new();
+    folder.run(&(numbers("t", "t", "") + "INSERT INTO t VALUES (1), (NULL)"));
+    assert_eq!(folder.text("t"), "1\n\"\"\n");
 }

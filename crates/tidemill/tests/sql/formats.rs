@@ -123,6 +123,11 @@ fn each_csv_reading_option_has_its_effect() {
         ),
         (" 1 , a \n2, \"b,\" \n", "'csv.trim-spaces' = 'true'", &["1,a", "2,\"b,\""]),
         ("n,s\r1,a\r2,\"b\"\r", "'csv.ignore-first-line' = 'true'", &["1,a", "2,b"]),
+        (
+            &format!("{}\nn,s\n1,a", "#\n".repeat(20_000)),
+            "'csv.allow-comments' = 'true', 'csv.ignore-first-line' = 'true'",
+            &["1,a"],
+        ),
         (",\n", "'csv.empty-string-as-null' = 'true'", &[","]),
         ("1\ta\\\tb\n", "'csv.field-delimiter' = '\\t', 'csv.escape-character' = '\\'", &["1,a\tb"]),
         ("1,\"a\n", "'csv.disable-quote-character' = 'true'", &["1,\"\"\"a\""]),
@@ -162,6 +167,10 @@ fn parquet_columns_are_matched_by_name_and_checked() {
     assert_says(
         &folder.error(&read("a DATE")),
         "column `a` is stored as BIGINT, which cannot be read as DATE",
+    );
+    assert_says(
+        &folder.error(&read("r ROW<X INT>")),
+        "stored as ROW<x INT, y INT>, which cannot be read as ROW<X INT>",
     );
     assert_says(&folder.error(&read("A BIGINT")), "spelled `a` in the file");
     folder.write("t/broken", "not Parquet");
