@@ -28,6 +28,7 @@ pub fn run(args: &RunArgs) -> Outcome {
             }
             // As after `| head`: the reader has all that it wants.
             Err(error) if error.kind() == ErrorKind::OutputClosed => {}
+            Err(error) if error.kind() == ErrorKind::Data => return Err(format!("{name}: {error}").into()),
             Err(error) => return Err(error.into()),
         }
     }

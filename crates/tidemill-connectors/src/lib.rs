@@ -50,7 +50,8 @@ pub trait Connector: Send + Sync {
     fn describe(&self) -> String;
 
     /// The folder that it writes to, spelled the same way for every table that does.
-    fn folder(&self) -> Option<PathBuf> {
+    /// `partition` is as in [`SinkRequest`].
+    fn folder(&self, _partition: Option<&[ArrayRef]>) -> Option<PathBuf> {
         None
     }
 

@@ -52,7 +52,9 @@ impl Options {
         let keys: Vec<_> = specs().map(|spec| spec.key).collect();
         let without_prefix = || keys.iter().copied().find(|known| known.ends_with(&format!(".{key}")));
         let hint = near_miss(key, keys.iter().copied()).or_else(without_prefix);
-        let hint = hint.map_or(".".to_owned(), |found| format!("; did you mean '{found}'?"));
+        let hint = hint.map_or("; if it only tunes Flink, remove it.".to_owned(), |found| {
+            format!("; did you mean '{found}'?")
+        });
         let message = format!("unknown option '{key}' for {owner}{hint} Valid options: {}", keys.join(", "));
         Err(Error::Option { key: key.clone(), message })
     }

@@ -48,7 +48,7 @@ fn functions() -> String {
         format!("\n## {title}\n\n| Function | Arguments |\n|---|---|\n{}", rows.collect::<String>())
     });
     format!(
-        "{NOTICE}\n# Functions\n\nThese mean what they mean in Flink; any other is refused. Operators and casts are in [SQL](../sql.md).\n{}\n\
+        "{NOTICE}\n# Functions\n\nAny other function is refused. [SQL](../sql.md) has the operators, the time units and patterns,\nand the few places where a result differs from Flink's.\n{}\n\
          ## Aggregates\n\n`{}`.\n\nEach takes `DISTINCT` and `FILTER (WHERE …)`, and skips nulls. Variances and deviations take a `FLOAT` or `DOUBLE`.\n",
         sections.concat(),
         AGGREGATES.map(|(name, _)| name).join("`, `"),

@@ -171,16 +171,18 @@ impl Script {
 /// An overwrite would remove what another statement of the same job has just published.
 fn check_overwrites(outputs: &[Output]) -> SqlResult<()> {
     let targets = outputs.iter().enumerate().filter_map(|(index, output)| match &output.destination {
-        Destination::Table { table, overwrite, .. } => Some((index, table.connector.folder()?, *overwrite)),
+        Destination::Table { table, overwrite, partition } => {
+            Some((index, table.connector.folder(partition.as_deref())?, *overwrite))
+        }
         Destination::Console => None,
     });
     let targets: Vec<_> = targets.collect();
     for (index, emptied, _) in targets.iter().filter(|target| target.2) {
-        if let Some((other, ..)) =
-            targets.iter().find(|(other, folder, _)| other != index && folder.starts_with(emptied))
-        {
+        if let Some((other, ..)) = targets.iter().find(|(other, folder, _)| {
+            other != index && (folder.starts_with(emptied) || emptied.starts_with(folder))
+        }) {
             let problem = format!(
-                "this writes into {}, which the same statement set overwrites; use UNION ALL or another folder",
+                "this may write into {}, which the same statement set overwrites; use UNION ALL or another folder",
                 emptied.display()
             );
             return Err(mistake(outputs[*other].span, problem));

@@ -102,6 +102,10 @@ pub(super) fn existing_ancestor(path: &Path) -> &Path {
 
 /// The visible files at or under `path`, or under whatever it matches, in order of name.
 pub(super) fn list(path: &Path) -> Result<Vec<PathBuf>> {
+    // To the glob crate, a last `**` means only the folders inside; a folder is read whole anyway.
+    let path =
+        path.parent().filter(|folder| path.ends_with("**") && folder != &Path::new("")).unwrap_or(path);
+    let path = if path == Path::new("**") { Path::new(".") } else { path };
     let roots = if is_glob(path) { matches(path)? } else { vec![path.to_owned()] };
     let mut files = Vec::new();
     for root in roots {

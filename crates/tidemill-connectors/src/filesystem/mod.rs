@@ -15,6 +15,7 @@ mod text_split;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, SchemaRef};
 use regex::Regex;
 use tidemill_formats::options::{Options, Spec};
@@ -146,8 +147,11 @@ impl Connector for Arc<Files> {
         }
     }
 
-    fn folder(&self) -> Option<PathBuf> {
-        Some(listing::resolved(&self.path))
+    fn folder(&self, partition: Option<&[ArrayRef]>) -> Option<PathBuf> {
+        Some(
+            listing::resolved(&self.path)
+                .join(self.partitioning.folder_of(partition.unwrap_or_default()).unwrap_or_default()),
+        )
     }
 
     fn boundedness(&self) -> Option<Boundedness> {

@@ -69,7 +69,12 @@ impl Partitioning {
             .iter()
             .map(|(_, column)| self.value_for(column, path).ok())
             .collect::<Option<Vec<_>>>()?;
-        self.folders(&values).ok()?.into_keys().next().map(PathBuf::from)
+        self.folder_of(&values)
+    }
+
+    /// The folder for one value of each partition column; `None` if there are no values.
+    pub(super) fn folder_of(&self, values: &[ArrayRef]) -> Option<PathBuf> {
+        self.folders(values).ok()?.into_keys().next().map(PathBuf::from)
     }
 
     /// The rows that go into each folder, given the partition columns' values.

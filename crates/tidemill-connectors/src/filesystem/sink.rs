@@ -29,13 +29,13 @@ pub(super) struct FileSink {
 
 impl FileSink {
     pub(super) fn new(table: &Arc<Files>, request: &SinkRequest<'_>) -> Result<Self> {
-        let named = match &request.partition {
-            Some(values) if !values.is_empty() => {
-                table.partitioning.folders(values)?.into_keys().map(PathBuf::from).collect()
-            }
-            _ if table.partitioning.columns.is_empty() => BTreeSet::from([PathBuf::new()]),
-            _ => BTreeSet::new(),
-        };
+        let whole_table = table.partitioning.columns.is_empty().then(PathBuf::new);
+        let named = request
+            .partition
+            .as_ref()
+            .and_then(|values| table.partitioning.folder_of(values))
+            .or(whole_table);
+        let named = named.into_iter().collect();
         let run = Uuid::new_v4();
         Ok(Self {
             table: Arc::clone(table),

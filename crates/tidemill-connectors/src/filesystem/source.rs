@@ -78,11 +78,17 @@ impl Source for FileSource {
             listing::Listed::new(path.clone())
                 .map_err(|cause| Error::io(format_args!("read {}", path.display()), cause))
         };
-        let files = listing::list(path)?
-            .into_iter()
-            .filter(|path| is_chosen(path))
-            .map(listed)
-            .collect::<Result<Vec<_>>>()?;
+        let (chosen, others): (Vec<_>, Vec<_>) =
+            listing::list(path)?.into_iter().partition(|path| is_chosen(path));
+        if let ([], [other, ..]) = (&chosen[..], &others[..]) {
+            let other = std::path::absolute(other).unwrap_or_default();
+            let problem = format!(
+                "'source.path.regex-pattern' matches no file's whole path, such as {}",
+                other.display()
+            );
+            return Err(Error::io(format_args!("read {}", path.display()), problem));
+        }
+        let files = chosen.into_iter().map(listed).collect::<Result<Vec<_>>>()?;
         listing::check_distinct(&files)?;
         let split = |file: listing::Listed| -> Result<Box<dyn Split>> {
             let assembly = self.assembly(&file.path)?;

@@ -73,12 +73,19 @@ fn offset(text: &[u8]) -> Option<i64> {
     }
 }
 
-/// Reads `yyyy-MM-dd` as days since 1970.
+/// `text` with a zero before each lone digit, so that `2026-1-5 9:30` has its full width.
+pub fn zero_padded(text: &[u8]) -> Vec<u8> {
+    let (fields, fraction) = text.split_at(memchr::memchr(b'.', text).unwrap_or(text.len()));
+    let runs = fields.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    let padded = runs.flat_map(|run| [if matches!(run, [b'0'..=b'9']) { &b"0"[..] } else { b"" }, run]);
+    padded.chain([fraction]).flatten().copied().collect()
+}
+
+/// Reads `yyyy-M-d` as days since 1970.
 pub fn parse_date(text: &[u8]) -> Result<i32, Reason> {
-    match date(text.trim_ascii()) {
-        Some((days, [])) => Ok(days),
-        _ => Err(NOT_A_DATE),
-    }
+    let whole =
+        |text: &[u8]| date(text.trim_ascii()).filter(|(_, rest)| rest.is_empty()).map(|(days, _)| days);
+    whole(text).or_else(|| whole(&zero_padded(text))).ok_or(NOT_A_DATE)
 }
 
 /// Reads `HH:mm[:ss[.f]]` as a count of `unit` since midnight.

@@ -4,7 +4,7 @@ use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr as Planned, Operator};
 use sqlparser::ast::{
     AccessExpr, BinaryOperator, CaseWhen, CeilFloorKind, DateTimeField, Expr, Spanned, Subscript,
-    TrimWhereField, UnaryOperator, Value,
+    UnaryOperator, Value,
 };
 use tidemill_runtime::time::Zone;
 
@@ -144,14 +144,6 @@ impl<'a> ExprBinder<'a> {
                     "SUBSTRING",
                     [vec![self.bind(expr)?, start], self.bind_all(substring_for.as_deref())?].concat(),
                 )
-            }
-            Expr::Trim { trim_where, trim_what, expr, trim_characters: None } => {
-                let name = match trim_where {
-                    Some(TrimWhereField::Leading) => "LTRIM",
-                    Some(TrimWhereField::Trailing) => "RTRIM",
-                    _ => "TRIM",
-                };
-                (name, self.bind_all([&**expr].into_iter().chain(trim_what.as_deref()))?)
             }
             Expr::Floor { expr: value, field: CeilFloorKind::DateTimeField(field) }
             | Expr::Ceil { expr: value, field: CeilFloorKind::DateTimeField(field) } => {

@@ -191,6 +191,12 @@ impl Binder<'_> {
         };
         let ((time_name, time), span) = column(time)?;
         let window = window(windowing(kind, &given[2..], offset, self.zone)?, &time, span, self.zone)?;
+        if matches!(window.windowing, Windowing::Aligned(Aligned::Hop { slide, size, .. }) if slide > size) {
+            return Err(mistake(
+                given[2].span(),
+                "HOP takes the slide and then the size; with a longer slide, most rows would be in no window",
+            ));
+        }
         plan::windowed(input, window, time_name, partition, span)
     }
 }

@@ -219,10 +219,6 @@ impl Conversion {
         fn each<T, A: FromIterator<Option<T>>>(texts: &StringArray, parse: impl Fn(&[u8]) -> Option<T>) -> A {
             texts.iter().map(|text| parse(text?.as_bytes())).collect()
         }
-        let moment = |text: &[u8]| {
-            let midnight = || Moment::parse(&[text.trim_ascii(), b" 00:00"].concat(), Separator::Any);
-            Moment::parse(text, Separator::Any).or_else(|_| midnight()).ok()
-        };
         let counts: Int64Array = match *to {
             DataType::Boolean => return Ok(Arc::new(each::<_, BooleanArray>(texts, truth))),
             DataType::Float32 => {
@@ -317,6 +313,15 @@ impl Conversion {
             _ => Arc::new(StructArray::try_new(fields.into(), parts(array.as_struct().columns())?, nulls)?),
         })
     }
+}
+
+/// A timestamp as casts read it: fields may have one digit, and a date alone is its midnight.
+pub(super) fn moment(text: &[u8]) -> Option<Moment> {
+    let parse = |text: &[u8]| Moment::parse(text, Separator::Any).ok();
+    parse(text).or_else(|| {
+        let padded = text::zero_padded(text.trim_ascii());
+        parse(&padded).or_else(|| parse(&[&padded[..], b" 00:00"].concat()))
+    })
 }
 
 fn truth(text: &[u8]) -> Option<bool> {

@@ -15,6 +15,7 @@ mod math;
 mod pattern;
 pub(crate) mod strings;
 pub(crate) mod temporal;
+mod time_text;
 
 use std::ops::RangeInclusive;
 
@@ -126,11 +127,12 @@ const fn function(
 }
 
 /// The scalar functions, by subject.
-pub(crate) const LIBRARY: [(&str, &[Function]); 5] = [
+pub(crate) const LIBRARY: [(&str, &[Function]); 6] = [
     ("Conditions", logic::FUNCTIONS),
     ("Numbers", math::FUNCTIONS),
     ("Text", strings::FUNCTIONS),
     ("Dates and times", temporal::FUNCTIONS),
+    ("Times as text and numbers", time_text::FUNCTIONS),
     ("Arrays, maps and rows", collections::FUNCTIONS),
 ];
 

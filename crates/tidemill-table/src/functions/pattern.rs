@@ -1,7 +1,7 @@
 //! Java's date and time patterns, such as `yyyy-MM-dd HH:mm`.
 
 use chrono::NaiveDateTime;
-use chrono::format::{Item, Parsed, StrftimeItems, parse};
+use chrono::format::{Item, Parsed, StrftimeItems, parse_and_remainder};
 
 const LETTERS: [(&str, &str); 25] = [
     ("yyyy", "%Y"),
@@ -64,13 +64,18 @@ impl Pattern {
         time.format_with_items(self.0.iter()).to_string()
     }
 
-    /// Fields that the pattern lacks are those of the start of 1970.
-    pub(super) fn parse(&self, text: &str) -> Option<NaiveDateTime> {
+    /// Fields that the pattern lacks are those of the start of 1970. With `prefix_only`, as in
+    /// Java's older parser, text may follow, and a two-digit year may be in the last century.
+    pub(super) fn parse(&self, text: &str, prefix_only: bool) -> Option<NaiveDateTime> {
         let mut fields = Parsed::new();
-        parse(&mut fields, text, self.0.iter()).ok()?;
+        parse_and_remainder(&mut fields, text, self.0.iter())
+            .ok()
+            .filter(|rest| prefix_only || rest.is_empty())?;
         // Setting a field that is set already fails, and changes nothing.
         if fields.year_mod_100().is_none() {
             let _ = fields.set_year(1970);
+        } else if !prefix_only {
+            let _ = fields.set_year_div_100(20);
         }
         if fields.ordinal().is_none() {
             let _ = (fields.set_month(1), fields.set_day(1));

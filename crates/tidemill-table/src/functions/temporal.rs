@@ -1,11 +1,10 @@
 //! Functions of dates and times. A `TIMESTAMP_LTZ` is taken apart in the session's zone.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::try_binary;
-use arrow::datatypes::{DataType, Int64Type, IntervalYearMonthType, TimeUnit};
+use arrow::datatypes::{DataType, IntervalYearMonthType, TimeUnit};
 use arrow::error::ArrowError;
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, Timelike};
 use datafusion_common::ScalarValue;
@@ -14,36 +13,14 @@ use tidemill_formats::types::{MONTH_INTERVAL, convert_unit, per_second, timestam
 use tidemill_runtime::time::Zone;
 
 use super::arithmetic::{Operation, arithmetic, is_interval};
-use super::cast::{self, OnFailure, counts, from_counts, implicit};
+use super::cast::{counts, from_counts, implicit};
 use super::kernel::volatile;
-use super::pattern::Pattern;
 use super::{Built, Call, Failure, Function, Typed, call, function};
 
 const DAY: i64 = 86_400_000;
-const LOCAL: DataType = DataType::Timestamp(TimeUnit::Millisecond, None);
-const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
+pub(super) const LOCAL: DataType = DataType::Timestamp(TimeUnit::Millisecond, None);
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    function("TO_TIMESTAMP_LTZ", 1..=2, "(number[, 0 for seconds or 3 for milliseconds])", from_epoch),
-    function("TO_TIMESTAMP", 1..=2, "(text[, pattern])", |call| parse(&call)),
-    function("TO_DATE", 1..=2, "(text[, pattern])", |call| {
-        implicit(parse(&call)?, &DataType::Date32, call.zone)
-    }),
-    function("DATE_FORMAT", 2..=2, "(timestamp, pattern)", |call| {
-        format(call.arg(0), call.args[1].constant_text()?, call.zone)
-    }),
-    function("FROM_UNIXTIME", 1..=2, "(seconds[, pattern])", |call| {
-        let instant = from_epoch(Call {
-            name: "TO_TIMESTAMP_LTZ".to_owned(),
-            args: vec![call.arg(0), Typed::literal(0)],
-            zone: call.zone,
-        })?;
-        format(instant, call.args.get(1).map_or(Ok(DEFAULT_PATTERN), Typed::constant_text)?, call.zone)
-    }),
-    function("UNIX_TIMESTAMP", 1..=2, "(text[, pattern])", |source| {
-        let instant = implicit(parse(&source)?, &timestamp(TimeUnit::Second, true), source.zone)?;
-        Ok(call(source.name, vec![instant], DataType::Int64, |arrays| Ok(Arc::new(counts(&arrays[0])?))))
-    }),
     function("EXTRACT", 2..=2, "(unit FROM time)", |call| {
         extract(call.args[0].constant_text()?, call.arg(1), call.zone)
     }),
@@ -54,12 +31,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |call| extract(&call.name, call.arg(0), call.zone),
     ),
     function("TIMESTAMPADD", 3..=3, "(unit, count, time)", |call| {
-        let one = Typed::literal(Span::named(call.args[0].constant_text()?)?.interval());
-        arithmetic(
-            Operation::Add,
-            call.arg(2),
-            arithmetic(Operation::Multiply, one, call.arg(1).into_integer()?)?,
-        )
+        let unit = Span::named(call.args[0].constant_text()?)?;
+        let needs_clock = call.args[2].data_type == DataType::Date32 && matches!(unit, Span::Millis(..DAY));
+        let time = if needs_clock { implicit(call.arg(2), &LOCAL, call.zone)? } else { call.arg(2) };
+        let one = Typed::literal(unit.interval());
+        arithmetic(Operation::Add, time, arithmetic(Operation::Multiply, one, call.arg(1).into_integer()?)?)
     }),
     function("TIMESTAMPDIFF", 3..=3, "(unit, from, to)", difference),
     function("CURRENT_TIMESTAMP NOW CURRENT_ROW_TIMESTAMP", 0..=0, "()", |_| Ok(now())),
@@ -134,7 +110,7 @@ pub(super) fn interval_counts(intervals: &ArrayRef) -> Result<Int64Array, Failur
 }
 
 /// A date, time or timestamp as a `TIMESTAMP`.
-fn wall_clock(time: Typed, unit: TimeUnit, zone: Zone) -> Built {
+pub(super) fn wall_clock(time: Typed, unit: TimeUnit, zone: Zone) -> Built {
     match time.data_type.is_null() || (time.data_type.is_temporal() && !is_interval(&time.data_type)) {
         true => implicit(time, &timestamp(unit, false), zone),
         false => Err(format!("expected a date or time, not {}; convert it with CAST", time.type_name())),
@@ -159,7 +135,6 @@ fn combine(
 /// `time + interval`. Adding months stops at the month's end.
 pub(super) fn add(time: Typed, interval: Typed) -> Built {
     let by_months = interval.data_type == MONTH_INTERVAL;
-    let whole_days = by_months || is_whole_days(&interval);
     match time.data_type.clone() {
         DataType::Time32(_) if by_months => Err("months cannot be added to a TIME".to_owned()),
         output @ DataType::Time32(unit) => {
@@ -170,8 +145,16 @@ pub(super) fn add(time: Typed, interval: Typed) -> Built {
                 )
             }))
         }
-        DataType::Date32 if whole_days => {
-            implicit(add(implicit(time, &LOCAL, Zone::UTC)?, interval)?, &DataType::Date32, Zone::UTC)
+        // As in Flink, a date takes only an interval's whole days.
+        DataType::Date32 => {
+            Ok(combine("+".to_owned(), vec![time, interval], DataType::Date32, move |days, added| {
+                let millis = if by_months {
+                    add_months(days * DAY, added)?
+                } else {
+                    (days + added / DAY).checked_mul(DAY)?
+                };
+                civil(millis).map(|_| millis / DAY)
+            }))
         }
         DataType::Timestamp(unit, zone) if unit != TimeUnit::Second => Ok(combine(
             "+".to_owned(),
@@ -189,83 +172,6 @@ pub(super) fn add(time: Typed, interval: Typed) -> Built {
             add(implicit(time, &finer, Zone::UTC)?, interval)
         }
     }
-}
-
-/// Whether a day interval is a constant number of days, or a multiple or negation of one.
-fn is_whole_days(interval: &Typed) -> bool {
-    let mut expr = &interval.expr;
-    while let datafusion_expr::Expr::ScalarFunction(function) = expr
-        && (function.name() == "*" || (function.name() == "-" && function.args.len() == 1))
-    {
-        expr = &function.args[0];
-    }
-    matches!(expr.as_literal(), Some(ScalarValue::DurationMillisecond(Some(millis))) if millis % DAY == 0)
-}
-
-fn from_epoch(source: Call) -> Built {
-    let per_unit = match source.args.get(1).map_or(Ok(3), Typed::constant_integer)? {
-        0 => 1000,
-        3 => 1,
-        _ => return Err("the precision must be 0, for seconds, or 3, for milliseconds".to_owned()),
-    };
-    let count = if source.args[0].data_type.is_numeric() && !source.args[0].data_type.is_integer() {
-        source.arg(0)
-    } else {
-        source.arg(0).into_integer()?
-    };
-    let millis =
-        if per_unit == 1 { count } else { arithmetic(Operation::Multiply, count, Typed::literal(1000_i64))? };
-    let output = timestamp(TimeUnit::Millisecond, true);
-    // As in Flink, a number outside the years 0 to 9999 gives null.
-    Ok(call(
-        source.name,
-        vec![cast::cast(millis, &DataType::Int64.into(), OnFailure::Null, source.zone)?],
-        output.clone(),
-        move |arrays| {
-            let millis = arrays[0]
-                .as_primitive::<Int64Type>()
-                .unary_opt(|millis| tidemill_runtime::time::EVENT_TIMES.contains(&millis).then_some(millis));
-            from_counts(&millis, &output)
-        },
-    ))
-}
-
-/// Text that does not match gives null.
-fn parse(source: &Call) -> Built {
-    let text = source.arg(0).into_text()?;
-    let Some(pattern) = source.args.get(1) else {
-        return cast::cast(text, &LOCAL.into(), OnFailure::Null, source.zone);
-    };
-    let (name, pattern) =
-        (format!("TO_TIMESTAMP[{}]", pattern.constant_text()?), Pattern::new(pattern.constant_text()?)?);
-    Ok(call(name, vec![text], LOCAL, move |arrays| {
-        let millis = arrays[0]
-            .as_string::<i32>()
-            .iter()
-            .map(|text| Some(pattern.parse(text?)?.and_utc().timestamp_millis()));
-        from_counts(&millis.collect(), &LOCAL)
-    }))
-}
-
-fn format(time: Typed, java_pattern: &str, zone: Zone) -> Built {
-    let (pattern, unit) = (
-        Pattern::new(java_pattern)?,
-        if let DataType::Timestamp(unit, _) = time.data_type { unit } else { TimeUnit::Millisecond },
-    );
-    let local = if time.data_type == DataType::Utf8 {
-        implicit(time, &LOCAL, zone)?
-    } else {
-        wall_clock(time, unit, zone)?
-    };
-    Ok(call(format!("DATE_FORMAT[{java_pattern}]"), vec![local], DataType::Utf8, move |arrays| {
-        let spell = |count: i64| {
-            let nanos = convert_unit(count.rem_euclid(per_second(unit)), unit, TimeUnit::Nanosecond)?;
-            Some(pattern.format(
-                DateTime::from_timestamp(count.div_euclid(per_second(unit)), nanos as u32)?.naive_utc(),
-            ))
-        };
-        Ok(Arc::new(counts(&arrays[0])?.iter().map(|count| spell(count?)).collect::<StringArray>()))
-    }))
 }
 
 fn extract(unit: &str, time: Typed, zone: Zone) -> Built {
@@ -290,7 +196,7 @@ fn extract(unit: &str, time: Typed, zone: Zone) -> Built {
         ("HOUR", |time| time.hour().into()),
         ("MINUTE", |time| time.minute().into()),
         ("SECOND", |time| time.second().into()),
-        ("MILLISECOND", |time| (time.second() * 1000 + time.nanosecond() / 1_000_000).into()),
+        ("MILLISECOND", |time| (time.nanosecond() / 1_000_000).into()),
         ("EPOCH", |time| time.and_utc().timestamp()),
     ];
     let (field, zone) = (named(unit, &fields)?, if unit == "EPOCH" { Zone::UTC } else { zone });

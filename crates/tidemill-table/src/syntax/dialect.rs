@@ -1,9 +1,10 @@
 //! Flink's expressions. What sqlparser has no node for becomes a call to a function whose name
 //! starts with `$`, which no script can spell without quotes.
 
+use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments,
-    Ident, Interval, Value,
+    BinaryOperator, CaseWhen, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentList, FunctionArguments, Ident, Interval, Value,
 };
 use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
@@ -74,6 +75,8 @@ impl Dialect for Flink {
                 Keyword::INTERVAL,
                 Token::SingleQuotedString(_) | Token::Number(..) | Token::Minus | Token::Plus,
             ) => interval,
+            (Keyword::CASE, _) => case,
+            (Keyword::TRIM, Token::LParen) => trim,
             (Keyword::MAP, Token::LBracket) => map,
             (Keyword::TABLE, Token::Word(_)) => table,
             (Keyword::TABLE, Token::LParen) if starts_query => table,
@@ -84,8 +87,12 @@ impl Dialect for Flink {
         Some(parse(parser, &name, span))
     }
 
-    /// sqlparser lets the right side of `IS DISTINCT FROM` swallow a following `AND`.
     fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, precedence: u8) -> Option<Parsed> {
+        let negated = parser.parse_keywords(&[Keyword::NOT, Keyword::BETWEEN, Keyword::SYMMETRIC]);
+        if negated || parser.parse_keywords(&[Keyword::BETWEEN, Keyword::SYMMETRIC]) {
+            return Some(symmetric(parser, left, negated, precedence));
+        }
+        // sqlparser lets the right side of these swallow a following `AND`.
         let build = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
             Expr::IsDistinctFrom
         } else if parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {
@@ -154,6 +161,55 @@ fn map(parser: &mut Parser<'_>, name: &str, span: Span) -> Parsed {
     parser.expect_token(&Token::LBracket)?;
     let parts = parser.parse_comma_separated(Parser::parse_expr)?;
     parser.expect_token(&Token::RBracket).map(|_| call(name, span, parts))
+}
+
+/// sqlparser's own takes a broken `CASE` for a name, and has no `WHEN a, b`.
+fn case(parser: &mut Parser<'_>, _name: &str, _span: Span) -> Parsed {
+    let case_token = AttachedToken(parser.get_current_token().clone());
+    let operand =
+        (!parser.peek_keyword(Keyword::WHEN)).then(|| parser.parse_expr().map(Box::new)).transpose()?;
+    let mut conditions = Vec::new();
+    while conditions.is_empty() || parser.peek_keyword(Keyword::WHEN) {
+        parser.expect_keyword_is(Keyword::WHEN)?;
+        let tests = if operand.is_some() {
+            parser.parse_comma_separated(Parser::parse_expr)?
+        } else {
+            vec![parser.parse_expr()?]
+        };
+        parser.expect_keyword_is(Keyword::THEN)?;
+        let result = parser.parse_expr()?;
+        conditions.extend(tests.into_iter().map(|condition| CaseWhen { condition, result: result.clone() }));
+    }
+    let else_result =
+        parser.parse_keyword(Keyword::ELSE).then(|| parser.parse_expr().map(Box::new)).transpose()?;
+    let end_token = AttachedToken(parser.expect_keyword(Keyword::END)?);
+    Ok(Expr::Case { case_token, end_token, operand, conditions, else_result })
+}
+
+/// `TRIM([BOTH | LEADING | TRAILING] [characters] [FROM] text)`.
+fn trim(parser: &mut Parser<'_>, name: &str, span: Span) -> Parsed {
+    parser.expect_token(&Token::LParen)?;
+    let name = match parser.parse_one_of_keywords(&[Keyword::BOTH, Keyword::LEADING, Keyword::TRAILING]) {
+        Some(Keyword::LEADING) => "LTRIM",
+        Some(Keyword::TRAILING) => "RTRIM",
+        _ => name,
+    };
+    let _ = parser.parse_keyword(Keyword::FROM);
+    let mut arguments = vec![parser.parse_expr()?];
+    if parser.parse_keyword(Keyword::FROM) {
+        arguments.insert(0, parser.parse_expr()?);
+    }
+    parser.expect_token(&Token::RParen).map(|_| call(name, span, arguments))
+}
+
+/// The rest of `value [NOT] BETWEEN SYMMETRIC a AND b`, which allows the bounds in either order.
+fn symmetric(parser: &mut Parser<'_>, value: &Expr, negated: bool, precedence: u8) -> Parsed {
+    let first = Box::new(parser.parse_subexpr(precedence)?);
+    parser.expect_keyword_is(Keyword::AND)?;
+    let second = Box::new(parser.parse_subexpr(precedence)?);
+    let between = |low, high| Box::new(Expr::Between { expr: Box::new(value.clone()), negated, low, high });
+    let op = if negated { BinaryOperator::And } else { BinaryOperator::Or };
+    Ok(Expr::BinaryOp { left: between(first.clone(), second.clone()), op, right: between(second, first) })
 }
 
 fn interval(parser: &mut Parser<'_>, _name: &str, span: Span) -> Parsed {

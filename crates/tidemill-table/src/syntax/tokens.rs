@@ -68,7 +68,20 @@ pub(super) fn tokenize(script: &str, variables: &BTreeMap<String, String>) -> Sq
             }
             (token, _) => token,
         };
-        tokens.push(TokenWithSpan::new(token, span));
+        match (tokens.last_mut(), token) {
+            // In SQL, text goes on in the quotes that start a later line.
+            (
+                Some(TokenWithSpan { token: Token::SingleQuotedString(text), span: before }),
+                Token::SingleQuotedString(more),
+            ) => {
+                if before.end.line == span.start.line {
+                    return Err(mistake(span, "expected a comma or `||` between two texts"));
+                }
+                text.push_str(&more);
+                *before = before.union(&span);
+            }
+            (_, token) => tokens.push(TokenWithSpan::new(token, span)),
+        }
     }
     check_chains(&tokens).map(|()| tokens)
 }

@@ -42,6 +42,22 @@ fn expressions_mean_what_they_mean_in_flink() {
             "COALESCE(12.49, CAST(1 AS DECIMAL(38, 0))), 1.5 < 99999999999999999999999999999999999999, TRY_CAST(1e300 AS FLOAT)",
             "12.49,true,",
         ),
+        (
+            "'a'\n'b', TRIM(BOTH FROM ' a '), CASE 0 WHEN 7, 0 THEN 'y' END, 2 BETWEEN SYMMETRIC 3 AND 1, 2 NOT BETWEEN SYMMETRIC 3 AND 1",
+            "ab,a,y,true,false",
+        ),
+        (
+            "TO_TIMESTAMP('2026-01-05 10:00:00.5', 'yyyy-MM-dd HH:mm:ss.SSS'), TO_TIMESTAMP('05/01/99', 'dd/MM/yy')",
+            "2026-01-05 10:00:00.500,2099-01-05 00:00:00.000",
+        ),
+        (
+            "TO_DATE('2026-01-05 10:00:00', 'yyyy-MM-dd'), CAST('2026-1-5' AS DATE), UNIX_TIMESTAMP('1970-1-1 0:0:7')",
+            "2026-01-05,2026-01-05,7",
+        ),
+        (
+            "DATE '2024-02-29' + INTERVAL '36' HOUR, TIMESTAMPADD(HOUR, 1, DATE '2024-02-29'), EXTRACT(MILLISECOND FROM TIME '10:00:15.678')",
+            "2024-03-01,2024-02-29 01:00:00.000,678",
+        ),
         ("GREATEST(1, 2.5), LEAST(1, NULL), IF(NULL, 1, 2), COALESCE(NULL, 1, 1 / 0)", "2.5,,2,1"),
         (
             "TIMESTAMP '2026-01-31 00:00:00' + INTERVAL '1' MONTH, DATE '2026-01-01' - INTERVAL '1' DAY",

@@ -34,6 +34,11 @@ fn a_path_is_a_file_a_folder_or_a_glob_and_hidden_names_are_skipped() {
         &folder.error(&(numbers("t", "a c", "") + "SELECT * FROM t")),
         "cannot read a c: it does not exist; did you mean `a b`?",
     );
+    assert_eq!([read("a b/**", ""), read("a*/**", "")], ["012"; 2]);
+    assert_says(
+        &folder.error(&(numbers("t", "a b", ", 'source.path.regex-pattern' = 'y.txt'") + "SELECT * FROM t")),
+        "matches no file's whole path",
+    );
     assert_says(
         &folder.error(&(numbers("t", "*.json", "") + "SELECT * FROM t")),
         "no visible file or folder matches",
@@ -166,8 +171,9 @@ fn adding_to_a_folder_warns_and_overwriting_replaces() {
 #[test]
 fn overwriting_a_partitioned_table_replaces_only_the_partitions_written_or_named() {
     let t = table("t", "k STRING, n INT", "t", "csv", "").replace(") WITH", ") PARTITIONED BY (k) WITH");
-    let sql = "INSERT INTO t VALUES ('a', 1), ('b', 2), ('c', 3); INSERT OVERWRITE t VALUES ('a', 4); INSERT OVERWRITE t PARTITION (k = 'b') SELECT 5 WHERE FALSE;";
-    assert_eq!(Folder::new().rows(&format!("{t} {sql} SELECT * FROM t")), ["a,4", "c,3"]);
+    let sql = "INSERT INTO t VALUES ('a', 1), ('b', 2), ('c', 3); INSERT OVERWRITE t VALUES ('a', 4); 
+        BEGIN STATEMENT SET; INSERT OVERWRITE t PARTITION (k = 'b') SELECT 5 WHERE FALSE; INSERT OVERWRITE t PARTITION (k = 'd') SELECT 6; END;";
+    assert_eq!(Folder::new().rows(&format!("{t} {sql} SELECT * FROM t")), ["a,4", "c,3", "d,6"]);
 }
 
 #[test]

@@ -70,6 +70,12 @@ fn each_mistake_has_a_place_a_cause_and_a_way_out() {
             "SELECT »HOP_END(ts, INTERVAL '1' DAY, INTERVAL '2' DAY) FROM orders GROUP BY TUMBLE(ts, INTERVAL '1' DAY)",
             "same arguments",
         ),
+        (
+            "SELECT * FROM HOP(TABLE orders, DESCRIPTOR(ts), »INTERVAL '1' DAY, INTERVAL '1' HOUR)",
+            "the slide and then the size",
+        ),
+        ("SELECT CASE WHEN TRUE THEN 1 ELSE 2 »AS c", "expected END"),
+        ("SELECT 'a' »'b'", "a comma"),
         ("SELECT * FROM »sink", "can only be written"),
         ("INSERT INTO »sink SELECT 1.5", "the query gives DECIMAL(2, 1), but the table takes INT"),
         ("INSERT INTO »sink SELECT 1, 2", "the query has 2 columns, but `sink` takes 1"),

@@ -137,9 +137,9 @@ fn query(window: Window, delay: i64, copies_rows: bool) -> String {
 fn any_window() -> impl Strategy<Value = Window> {
     prop_oneof![
         (1..12_i64, -15..15_i64).prop_map(|(size, offset)| Window::Tumble { size, offset }),
-        (1..8_i64, 1..25_i64, -15..15_i64).prop_map(|(slide, size, offset)| Window::Hop {
+        (1..8_i64, 0..20_i64, -15..15_i64).prop_map(|(slide, more, offset)| Window::Hop {
             slide,
-            size,
+            size: slide + more,
             offset
         }),
         (1..6_i64, 1..6_i64, -15..15_i64).prop_map(|(step, steps, offset)| Window::Cumulate {

@@ -159,3 +159,13 @@ fn a_hop_with_thousands_of_slices_slides_exactly() {
         sorted(sizes.map(|rows| format!("{rows},{rows},{rows}")).collect())
     );
 }
+
+#[test]
+fn the_older_hop_may_leave_gaps_between_its_windows() {
+    let folder = Folder::with("in/a.csv", "0,0\n3999,0\n4000,0\n20000,0\n5000,0\n");
+    let outcome = folder.stream(
+        &(events(0)
+            + "SELECT COUNT(*) FROM events GROUP BY HOP(ts, INTERVAL '10' SECOND, INTERVAL '4' SECOND)"),
+    );
+    assert_eq!((sorted(outcome.rows).join(" "), outcome.report.rows_late), ("1 2".to_owned(), 0));
+}
