@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::{self, Read as _};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
-use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -33,8 +33,10 @@ pub(super) struct PipeSplit {
     framer: Framer,
     blocks: Option<Receiver<Block>>,
     at_end: bool,
-    /// When a drain began. The reading thread takes no more once this is set.
-    draining: Arc<OnceLock<Instant>>,
+    /// The reading thread takes no more once this is set.
+    draining: Arc<AtomicBool>,
+    /// In a drain: since when nothing has come.
+    quiet_since: Option<Instant>,
 }
 
 impl PipeSplit {
@@ -54,6 +56,7 @@ impl PipeSplit {
             blocks: None,
             at_end: false,
             draining: Arc::default(),
+            quiet_since: None,
         })
     }
 
@@ -91,14 +94,14 @@ fn pump(
     path: Option<PathBuf>,
     sender: &SyncSender<Block>,
     waker: &Waker,
-    draining: &OnceLock<Instant>,
+    draining: &AtomicBool,
 ) -> io::Result<()> {
     let mut text = match path {
         Some(path) => Compression::of(&path).text_of(File::open(&path)?)?,
         None => Compression::None.text_of(io::stdin())?,
     };
     let mut block = vec![0; BLOCK_BYTES];
-    while draining.get().is_none() {
+    while !draining.load(Ordering::SeqCst) {
         match text.read(&mut block) {
             Ok(0) => return Ok(()),
             Ok(length) if sender.send(Ok(block[..length].to_vec())).is_ok() => waker.wake_by_ref(),
@@ -120,24 +123,26 @@ impl Split for PipeSplit {
     }
 
     fn read(&mut self, request: &ReadRequest<'_>) -> Result<Read> {
-        let drain_ends = self.draining.get().map(|began| *began + GRACE);
+        let draining = self.draining.load(Ordering::SeqCst);
         loop {
             // A drain may cut the last line short, and then it is no record.
-            if let Some(chunk) = self.framer.cut(request.max_rows, self.at_end && drain_ends.is_none())? {
+            if let Some(chunk) = self.framer.cut(request.max_rows, self.at_end && !draining)? {
                 return Ok(Read::Chunk(chunk));
             }
             if self.at_end {
                 return Ok(Read::End);
             }
             if !self.receive(request.waker).map_err(|cause| self.framer.assembly.cannot_read(cause))? {
+                let drain_ends = draining.then(|| *self.quiet_since.get_or_insert_with(Instant::now) + GRACE);
                 let drained = drain_ends.is_some_and(|end| end <= Instant::now());
                 return Ok(if drained { Read::End } else { Read::Waiting(drain_ends) });
             }
+            self.quiet_since = None;
         }
     }
 
     fn drain(&mut self) -> bool {
-        self.draining.get_or_init(Instant::now);
+        self.draining.store(true, Ordering::SeqCst);
         self.blocks.is_some()
     }
 }
