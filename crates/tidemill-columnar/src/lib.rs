@@ -14,7 +14,7 @@ pub mod window;
 use arrow::error::ArrowError;
 use tidemill_runtime::Error;
 
-pub use batch::{ColumnBatch, Origin};
+pub use batch::{ColumnBatch, Origin, record_batch};
 pub use calc::{Expression, Filter, Project, Union};
 pub use event_time::AssignEventTime;
 pub use sort::{Limit, SortKey, TopRows};

@@ -4,15 +4,14 @@ mod generator;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use tidemill_columnar::ColumnBatch;
+use tidemill_columnar::{ColumnBatch, record_batch};
 use tidemill_formats::Error as FormatError;
 use tidemill_formats::options::{Options, Spec};
 use tidemill_formats::suggest::did_you_mean;
-use tidemill_runtime::{Batch, Boundedness, Chunk, Error, Read, ReadRequest, Result, Source, Split};
+use tidemill_runtime::{Batch, Boundedness, Chunk, Error, Read, ReadRequest, Result, Source, Split, time};
 
 use self::generator::{Draw, Generator, Setup};
 use crate::{CONNECTOR, Connector, TableShape};
@@ -132,16 +131,12 @@ impl Split for DatagenSplit {
         }
         let row_bytes = table.columns.iter().map(|column| column.bytes_per_value()).sum::<usize>().max(16);
         let rows = (CHUNK_BYTES / row_bytes).clamp(1, request.max_rows).min(due.min(left) as usize);
-        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-        let draw = Draw { first_row: self.next_row, rows, now_ms };
+        let draw = Draw { first_row: self.next_row, rows, now_ms: time::now() };
         self.next_row += rows as u64;
         let decode = move || {
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            let columns = table.columns.iter().map(|column| column.generate(draw)).collect::<Result<_, _>>();
-            let data = columns.and_then(|columns| {
-                RecordBatch::try_new_with_options(Arc::clone(&table.schema), columns, &options)
-            });
-            Ok(Batch::new(ColumnBatch::from(data.map_err(Error::data)?)).into())
+            let columns = table.columns.iter().map(|column| column.generate(draw).map_err(Error::data));
+            let data = record_batch(&table.schema, columns.collect::<Result<_>>()?, rows)?;
+            Ok(Batch::new(ColumnBatch::from(data)).into())
         };
         Ok(Read::Chunk(Chunk { decode: Box::new(decode), progress: rows as u64 }))
     }

@@ -115,7 +115,7 @@ pub(super) fn list(path: &Path) -> Result<Vec<PathBuf>> {
                 format_args!("it does not exist{}", similar(&root)),
             ));
         }
-        let walk = WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter();
+        let walk = WalkDir::new(&root).follow_links(true).into_iter();
         for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
             let entry = entry.map_err(|cause| Error::io(format_args!("list {}", root.display()), cause))?;
             files.extend(entry.file_type().is_file().then(|| entry.into_path()));

@@ -50,7 +50,10 @@ impl FileSink {
     fn replaced_folders(&self, mut named: BTreeSet<PathBuf>, files: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
         let Files { path, partitioning, .. } = &*self.table;
         named.extend(files.iter().filter_map(|file| file.parent().map(Path::to_owned)));
-        let existing = if path.exists() { listing::list(path)? } else { Vec::new() };
+        if partitioning.columns.is_empty() || !path.exists() {
+            return Ok(named);
+        }
+        let existing = listing::list(path)?;
         let existing = existing.iter().filter_map(|file| file.strip_prefix(path).ok());
         let respelled = existing
             .filter(|file| partitioning.proper_folder(file).is_some_and(|folder| named.contains(&folder)));

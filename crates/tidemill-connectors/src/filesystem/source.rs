@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
-use tidemill_columnar::{ColumnBatch, Origin};
+use tidemill_columnar::{ColumnBatch, Origin, record_batch};
 use tidemill_formats::{DecodedRows, Error as FormatError, Format};
 use tidemill_runtime::{Batch, Decoded, Error, Result, Source, Split};
 
@@ -136,10 +136,8 @@ impl Assembly {
             Place::Decoded(index) => Ok(Arc::clone(batch.column(*index))),
             Place::Constant(value) => take(value, &UInt32Array::from_value(0, batch.num_rows()), None),
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        let data = columns.collect::<Result<_, _>>().and_then(|columns| {
-            RecordBatch::try_new_with_options(Arc::clone(&self.wanted), columns, &options)
-        });
+        let columns = columns.collect::<Result<_, _>>().map_err(Error::internal)?;
+        let data = record_batch(&self.wanted, columns, batch.num_rows())?;
         let bad_rows = damaged.len() as u64 + dropped;
         let counted_bad = self.tolerant.then(|| damaged.into());
         let origin = Origin {
@@ -149,7 +147,7 @@ impl Assembly {
             counted_bad,
         };
         Ok(Decoded {
-            batch: Batch::new(ColumnBatch::read(data.map_err(Error::internal)?, origin)),
+            batch: Batch::new(ColumnBatch::read(data, origin)),
             bad_rows,
             dropped_rows: dropped,
             first_bad: first_bad.map(|row| self.blame(row.into()).to_string()),

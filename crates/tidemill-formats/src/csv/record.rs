@@ -1,7 +1,7 @@
 //! Where records and fields begin and end.
 //!
-//! A line ends in LF, CRLF or CR. A record with broken quotes is taken to be its first line only, so that a stray quote cannot
-//! swallow the rows after it.
+//! A line ends in LF, CRLF or CR. A record with broken quotes is taken to be its first line only,
+//! so that a stray quote cannot swallow the rows after it.
 
 use std::ops::Range;
 

@@ -18,6 +18,11 @@ pub const EVENT_TIMES: RangeInclusive<i64> = -62_167_219_200_000..=253_402_300_7
 /// The longest window, gap, offset or delay: about 10,000 years.
 pub const MAX_SPAN: i64 = 315_569_520_000_000;
 
+/// The present, by the system's clock.
+pub fn now() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+}
+
 /// The watermark of one split: its greatest event time so far, less the delay.
 #[derive(Clone, Copy, Debug)]
 pub struct SplitClock {

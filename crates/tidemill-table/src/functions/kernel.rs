@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
 use arrow::error::ArrowError;
 use datafusion_common::{DFSchema, DataFusionError, ScalarValue};
@@ -13,6 +13,7 @@ use datafusion_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion_physical_expr::create_physical_expr;
+use tidemill_columnar::record_batch;
 
 use super::Typed;
 
@@ -135,9 +136,9 @@ pub(super) fn volatile(
 
 /// The value of an expression that names no column.
 pub(crate) fn fold(expr: &Expr) -> Result<ScalarValue, String> {
+    let one_row =
+        record_batch(&Arc::new(Schema::empty()), Vec::new(), 1).map_err(|cause| cause.to_string())?;
     let evaluate = || {
-        let options = RecordBatchOptions::new().with_row_count(Some(1));
-        let one_row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options)?;
         let value =
             create_physical_expr(expr, &DFSchema::empty(), &ExecutionProps::new())?.evaluate(&one_row)?;
         ScalarValue::try_from_array(&value.into_array(1)?, 0)

@@ -1,7 +1,5 @@
 //! Functions of dates and times. A `TIMESTAMP_LTZ` is taken apart in the session's zone.
 
-use std::time::SystemTime;
-
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::try_binary;
 use arrow::datatypes::{DataType, IntervalYearMonthType, TimeUnit};
@@ -256,12 +254,6 @@ fn difference(source: Call) -> Built {
 fn now() -> Typed {
     let output = timestamp(TimeUnit::Millisecond, true);
     volatile("NOW", output.clone(), move |rows| {
-        from_counts(
-            &Int64Array::from_value(
-                SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64,
-                rows,
-            ),
-            &output,
-        )
+        from_counts(&Int64Array::from_value(tidemill_runtime::time::now(), rows), &output)
     })
 }

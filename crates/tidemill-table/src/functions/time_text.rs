@@ -67,7 +67,7 @@ fn from_epoch(source: Call) -> Built {
     ))
 }
 
-/// Text that does not match gives null. As in Flink, `TO_TIMESTAMP` first tries the standard
+/// Text that does not match gives null. As in Flink, `TO_TIMESTAMP` falls back on the standard
 /// form, and the other functions ignore what follows the pattern.
 fn parse(source: &Call) -> Built {
     let text = source.arg(0).into_text()?;

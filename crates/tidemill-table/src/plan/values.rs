@@ -1,13 +1,11 @@
 //! The rows of `VALUES`, as a source.
 
-use std::sync::Arc;
-
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion_common::{DataFusionError, ScalarValue};
+use datafusion_common::ScalarValue;
 use datafusion_expr::Expr;
 use sqlparser::tokenizer::Span;
-use tidemill_columnar::ColumnBatch;
+use tidemill_columnar::{ColumnBatch, record_batch};
 use tidemill_runtime::{Batch, Chunk, Read, ReadRequest, Result, Source, Split};
 
 use crate::diagnostic::{SqlResult, mistake};
@@ -25,11 +23,7 @@ impl Constants {
             )?)
         };
         let columns = (0..schema.fields().len()).map(column).collect::<SqlResult<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        Ok(Self(
-            RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)
-                .map_err(DataFusionError::from)?,
-        ))
+        Ok(Self(record_batch(&schema, columns, rows.len())?))
     }
 }
 
